@@ -1,0 +1,175 @@
+"""Check a model, its data and its starts, and lay the batch out flat."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxev.model.arrays import numeric
+from jaxev.model.binding import Binding, Inputs, bind
+from jaxev.model.bound import BoundModel
+from jaxev.model.free import as_start
+from jaxev.model.layout import Layout, Parameter, Role
+from jaxev.model.term import Model
+from jaxev.noise import Dense
+from jaxev.runtime.memory import require_memory
+
+DENSE_COPIES = 8
+"""How many N × N matrices a gradient under dense noise holds at once."""
+
+
+class Arrays(NamedTuple):
+    """What a fit reads. Each field is either common to the batch or has a leading axis over it, and is None in the other."""
+
+    inputs: Inputs | None
+    y: Any
+    yerr: Any
+    start: Any
+
+    def merge(self, other: "Arrays") -> "Arrays":
+        return Arrays(*(b if a is None else a for a, b in zip(self, other, strict=True)))
+
+
+class Data(NamedTuple):
+    binding: Binding
+    shape: tuple[int, ...]
+    """Of the batch."""
+    common: Arrays
+    batched: Arrays
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.shape)
+
+
+def prepare(
+    model: Model,
+    x: Any,
+    y: Any,
+    *,
+    yerr: Any = None,
+    batched_x: bool = False,
+    with_starts: bool = True,
+    **binding_options: Any,
+) -> Data:
+    y = numeric(y, "y")
+    if y.ndim == 0:
+        raise ValueError("y must have shape (N,), or (..., N) for many data sets, but is a single number")
+    shape, rows = y.shape[:-1], y.shape[-1]
+    binding = bind(model, x, rows, batch=shape if batched_x else (), **binding_options)
+    _check_size(binding.model, rows)
+
+    def flat(array: Any) -> Any:
+        return array.reshape(math.prod(shape), *array.shape[len(shape) :])
+
+    common, batched = Arrays(binding.inputs, None, None, None), Arrays(None, flat(y), None, None)
+    if batched_x:
+        common, batched = (
+            common._replace(inputs=None),
+            batched._replace(inputs=jax.tree.map(flat, binding.inputs)),
+        )
+    if yerr is not None:
+        yerr = error_bars(yerr, y.shape)
+        if yerr.ndim > 1:
+            batched = batched._replace(yerr=flat(yerr))
+        else:
+            common = common._replace(yerr=yerr)
+    start = _start(binding, shape) if with_starts else np.zeros(0)
+    if start.ndim > 1:
+        return Data(binding, shape, common, batched._replace(start=flat(start)))
+    return Data(binding, shape, common._replace(start=start), batched)
+
+
+def error_bars(yerr: Any, shape: tuple[int, ...]) -> Any:
+    """yerr with the shape of y, or of one data set if it is common to all."""
+    yerr = numeric(yerr, "yerr")
+    try:
+        return _library(yerr).broadcast_to(yerr, shape if yerr.ndim > 1 else shape[-1:])
+    except ValueError:
+        raise ValueError(f"yerr has shape {yerr.shape}, which does not match y's {shape}") from None
+
+
+def named_values(layout: Layout, given: dict[str, Any], argument: str) -> dict[str, Any]:
+    """A value of the right shape for each of the layout's parameters."""
+    names = [parameter.name for parameter in layout.parameters]
+    if unknown := given.keys() - set(names):
+        raise ValueError(f"{argument} names {sorted(unknown)}, but the free parameters are {names}")
+    values = {}
+    for parameter in layout.parameters:
+        if parameter.name not in given and parameter.size:
+            raise ValueError(f"{argument} lacks the free parameter {parameter.name!r}")
+        label = f"{argument}[{parameter.name!r}]"
+        leaves = parameter.structure.flatten_up_to(as_start(given.get(parameter.name, []), label))
+        for leaf, shape in zip(leaves, parameter.shapes, strict=True):
+            if leaf.shape != shape and not leaf.size == math.prod(shape) <= 1:
+                raise ValueError(f"{label} must have shape {shape}, but has shape {leaf.shape}")
+        shaped = [leaf.reshape(shape) for leaf, shape in zip(leaves, parameter.shapes, strict=True)]
+        values[parameter.name] = parameter.structure.unflatten(shaped)
+    return values
+
+
+def _library(*arrays: Any) -> Any:
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def _check_size(model: BoundModel, rows: int) -> None:
+    if rows < model.fewest_points:
+        raise ValueError(
+            f"y has too few points: {rows}, where the model's flat coefficients and free parameters need "
+            f"{model.fewest_points}. Use fewer terms, fix sigma, or give the coefficients a Gaussian prior"
+        )
+    check_memory(model, rows)
+
+
+def check_memory(model: BoundModel, rows: int) -> None:
+    if isinstance(model.noise, Dense):
+        remedy = "Use AR1 noise, or a basis such as splines with a Gaussian prior."
+        require_memory(DENSE_COPIES * 8.0 * rows**2, f"Dense noise on {rows:,} points", remedy)
+
+
+def _start(binding: Binding, batch: tuple[int, ...]) -> Any:
+    """The flat vector of starts, with the batch's axes if any start has them."""
+    model, parts = binding.model, []
+    for parameter in model.layout.parameters:
+        if parameter.started:
+            parts.append(_entries(parameter, binding.starts[parameter.name], batch))
+            continue
+        parts.append(np.zeros(parameter.size))
+        low, high = (bound[model.layout.slices[parameter.name]] for bound in (model.low, model.high))
+        bounded = np.isfinite(high - low) & ((low > 0) | (not parameter.log))
+        if parameter.role is Role.BASIS and not bounded.all():
+            raise ValueError(
+                f"the parameter {parameter.name!r} has neither finite{' positive' * parameter.log} bounds nor a "
+                "start: give Free(low, high) to search a range, or Free(init=...) to start from a value"
+            )
+    library = _library(*parts)
+    lead = batch if any(part.ndim > 1 for part in parts) else ()
+    parts = [library.broadcast_to(part, (*lead, part.shape[-1])) for part in parts]
+    return library.concatenate([np.zeros((*lead, 0)), *parts], axis=-1)
+
+
+def _entries(parameter: Parameter, start: Any, batch: tuple[int, ...]) -> Any:
+    leaves = parameter.structure.flatten_up_to(start)
+    library, parts = _library(*leaves), []
+    for leaf, shape in zip(leaves, parameter.shapes, strict=True):
+        lead = batch if leaf.ndim > len(shape) else ()
+        spread = parameter.role is not Role.BASIS or (parameter.components or 1) == 1 or not parameter.uniform
+        if leaf.shape != lead + shape and not (leaf.size == 1 and spread):
+            if leaf.shape != batch or math.prod(shape) != 1:
+                each = " with one value for each component," * bool(parameter.components)
+                also = f" or {batch + shape} for a start in each data set," * bool(batch)
+                raise ValueError(
+                    f"the start of {parameter.name!r} must have shape {shape},{each}{also} but has shape {leaf.shape}"
+                )
+            leaf, lead = leaf.reshape(batch + shape), batch
+        parts.append(library.broadcast_to(leaf, lead + shape).reshape(*lead, math.prod(shape)))
+    entries = library.concatenate(parts, axis=-1)
+    if parameter.role is Role.MATRIX:
+        factor = library.linalg.cholesky(entries.reshape(*entries.shape[:-1], *parameter.shape))
+        roots = library.diagonal(factor, axis1=-2, axis2=-1)[..., None, :]
+        return library.where(np.eye(parameter.shape[0]), roots**2, factor / roots)[
+            ..., *np.tril_indices(parameter.shape[0])
+        ]
+    return entries**2 if parameter.role is Role.SCALE else entries

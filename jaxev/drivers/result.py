@@ -1,0 +1,228 @@
+"""`Fit`: what `fit` returns."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxev.drivers.data import Data
+from jaxev.drivers.prediction import draw, predict
+from jaxev.drivers.table import table
+from jaxev.inference.estimate import Estimate
+from jaxev.inference.status import Status
+from jaxev.kernels.posterior import Posterior, Prediction
+from jaxev.model.bound import Kind
+
+_SHOWN = 40
+
+
+class Fit:
+    """The results for one data set, or for a batch with its axes leading. It indexes like its batch.
+
+    Attributes:
+        params: The free parameters by name; the noise level is "sigma".
+        stderr: Their standard errors. With more than 128 basis parameters there are none.
+        theta: The posterior mean of θ, in the order of the terms.
+        theta_stderr: Its standard errors, including the uncertainty of the basis parameters.
+        cov: The covariance of θ and the free parameters together, in the order of `names`.
+        posterior: The posterior of θ given the parameters (Eqs. 28 and 49).
+        cost: The minimised negative logarithm, with all its constants.
+        kind: Of what: "evidence", "area", "fake evidence" or "profile".
+        n: The number of points used.
+        status: A `Status`, or for a batch an array of their values.
+        ok: Whether the status is `OK` or `EXACT_FIT`.
+    """
+
+    def __init__(self, data: Data, estimate: Estimate):
+        self._data, self._estimate = data, estimate
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.shape
+
+    @property
+    def kind(self) -> Kind:
+        return self._data.binding.model.kind
+
+    def _batch(self, array: np.ndarray) -> Any:
+        return array.reshape(self.shape + array.shape[1:])[()]
+
+    def _named(self, entries: np.ndarray) -> dict[str, Any]:
+        model, entries = self._data.binding.model, self._batch(entries)
+        return model.layout.unflatten(entries) | (
+            {"sigma": entries[..., -1][()]} if model.concentrated else {}
+        )
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        return self._named(self._estimate.params.copy())
+
+    @property
+    def _errors(self) -> np.ndarray:
+        return np.sqrt(np.abs(np.diagonal(self._estimate.params_cov, axis1=1, axis2=2)))
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        return self._named(self._errors) if self._estimate.params_cov.shape[1] else {}
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        return self._batch(self._estimate.theta.copy())
+
+    @cached_property
+    def _following(self) -> np.ndarray:
+        """The covariance of the parameters with θ."""
+        estimate = self._estimate
+        covariance = estimate.params_cov[:, :, self._basis]
+        return np.where(np.isinf(covariance), 0, covariance) @ estimate.sensitivity
+
+    @cached_property
+    def _basis(self) -> np.ndarray:
+        return np.flatnonzero(self._data.binding.model.layout.basis)[: self._estimate.sensitivity.shape[1]]
+
+    @cached_property
+    def theta_stderr(self) -> np.ndarray:
+        estimate = self._estimate
+        given = np.einsum("bij,bij,b->bi", estimate.root, estimate.root, estimate.inflation)
+        moved = np.einsum("bki,bki->bi", self._following[:, self._basis], estimate.sensitivity)
+        return self._batch(np.sqrt(np.abs(given + moved)))
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        estimate, following = self._estimate, self._following
+        theta = estimate.inflation[:, None, None] * (estimate.root @ estimate.root.mT)
+        theta += following[:, self._basis].mT @ estimate.sensitivity
+        return self._batch(np.block([[theta, following.mT], [following, estimate.params_cov]]))
+
+    @property
+    def names(self) -> list[str]:
+        """The rows of `cov`."""
+        model = self._data.binding.model
+        labels = [label for parameter in model.layout.parameters for label in parameter.labels]
+        labels = (labels + ["sigma"] * model.concentrated)[: self._estimate.params_cov.shape[1]]
+        return [f"theta[{i}]" for i in range(model.size)] + labels
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        root = self._estimate.root
+        return Posterior(self.theta, self._batch(root @ root.mT), self._batch(root.copy()))
+
+    @property
+    def cost(self) -> Any:
+        return self._batch(self._estimate.cost)
+
+    @property
+    def n(self) -> Any:
+        return self._batch(self._estimate.points.astype(int))
+
+    @property
+    def status(self) -> Any:
+        return self._batch(self._estimate.status) if self.shape else Status(self._estimate.status[0])
+
+    @property
+    def ok(self) -> Any:
+        ok = self._batch(self._estimate.status <= Status.EXACT_FIT)
+        return ok if self.shape else bool(ok)
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """The number of data sets with each status."""
+        return dict(
+            zip(Status, np.bincount(self._estimate.status, minlength=len(Status)).tolist(), strict=True)
+        )
+
+    def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
+        """The lower and upper ends for each parameter and for "theta", from Student's t if the noise was tuned."""
+        from scipy.special import ndtri, stdtrit
+
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+        model, estimate = self._data.binding.model, self._estimate
+        factor = np.full(len(estimate.points), ndtri((1 + level) / 2))
+        if model.noise_is_free:
+            dof = (estimate.points - (0 if model.profile else model.flat)) / estimate.inflation
+            distinct, which = np.unique(dof, return_inverse=True)
+            factor = stdtrit(distinct, (1 + level) / 2)[which]
+        theta_stderr = self.theta_stderr.reshape(estimate.theta.shape)
+        ends = []
+        for signed in (-factor[:, None], factor[:, None]):
+            named = self._named(estimate.params + signed * self._errors) if self.stderr else {}
+            ends.append(named | {"theta": self._batch(estimate.theta + signed * theta_stderr)})
+        return {name: (ends[0][name], ends[1][name]) for name in ends[0]}
+
+    def predict(
+        self,
+        x: Any,
+        *,
+        noise: bool = False,
+        yerr: Any = None,
+        full_cov: bool = False,
+        given_params: bool = False,
+        batched_x: bool | None = None,
+    ) -> Prediction:
+        """The posterior of f(x) (Eqs. 31 and 52). Under correlated noise it is conditioned on the residuals.
+
+        Args:
+            noise: Predict a new observation, not the curve.
+            yerr: The error bars of those observations, needed if the fit had any.
+            full_cov: Also give the covariance between the points (Eqs. 36 and 57).
+            given_params: Leave out the uncertainty of the basis parameters, as the paper does.
+            batched_x: Whether x has the batch's axes in front. By default it has if the fitted x
+                had, and it can be read so.
+        """
+        return predict(self._data, self._estimate, x, noise, yerr, full_cov, given_params, batched_x)
+
+    def draw_theta(self, draws: int = 1000, *, seed: int = 0, given_params: bool = False) -> np.ndarray:
+        """Gaussian draws of θ, of shape (..., draws, M), with the covariance in `cov` or else in `posterior`."""
+        size = self.theta.shape[-1]
+        return draw(
+            self.theta, self.posterior.cov if given_params else self.cov[..., :size, :size], draws, seed
+        )
+
+    def draw(self, x: Any, draws: int = 1000, *, seed: int = 0, **options: Any) -> np.ndarray:
+        """Draws of f(x), of shape (..., draws, points). The options are `predict`'s."""
+        prediction = self.predict(x, full_cov=True, **options)
+        return draw(prediction.mean, prediction.cov, draws, seed)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a fit of one data set has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "Fit":
+        if not self.shape:
+            raise TypeError("a fit of one data set cannot be indexed; its parameters are in .params")
+        chosen = np.asarray(np.arange(self._data.total).reshape(self.shape)[index])
+        batched, estimate = jax.tree.map(
+            lambda leaf: leaf[chosen.ravel()], (self._data.batched, self._estimate)
+        )
+        return Fit(self._data._replace(shape=chosen.shape, batched=batched), estimate)
+
+    def __repr__(self) -> str:
+        estimate, counts = self._estimate, self.counts
+        values = np.concatenate([estimate.theta, estimate.params], axis=1)[:, : len(self.names)]
+        errors = np.concatenate([self.theta_stderr.reshape(estimate.theta.shape), self._errors], axis=1)
+        if self.shape:
+            title = f"Fit of {self.shape} data sets by {self.kind}: " + ", ".join(
+                f"{n} {s.name}" for s, n in counts.items() if n
+            )
+            usable = np.isfinite(estimate.cost)
+            if not usable.any():
+                return title
+            columns = dict(
+                zip(
+                    ("median", "16%", "84%"), np.percentile(values[usable], [50, 16, 84], axis=0), strict=True
+                )
+            )
+            columns["median stderr"] = np.median(errors[usable], axis=0)
+        else:
+            title = f"Fit by {self.kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
+            columns = {"value": values[0], "stderr": errors[0]}
+        notes = [
+            f"{status.name}: {status.message}" for status, count in counts.items() if count and not status.ok
+        ]
+        return "\n".join([title, table(self.names, columns, most=_SHOWN), *notes])

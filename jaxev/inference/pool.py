@@ -1,0 +1,83 @@
+"""Parameters that are common to a batch. Each data set is a lane of a `vmap`, and sums run over its axis."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxev.inference.descent import Descent, Evaluate, descend
+from jaxev.inference.newton import solve_free
+from jaxev.inference.point import Point
+from jaxev.inference.space import Box
+from jaxev.kernels.small import matmul
+
+AXIS = "data sets"
+
+
+class Pool(NamedTuple):
+    """Sums over the valid data sets. Without `valid`, a data set stands alone."""
+
+    valid: Array | None = None
+
+    def sum(self, value: Any) -> Any:
+        return value if self.valid is None else lax.psum(jnp.where(self.valid, value, 0), AXIS)
+
+    def mean(self, value: Array) -> Array:
+        return self.sum(value) / self.sum(jnp.ones((), value.dtype))
+
+    def median(self, value: Array) -> Array:
+        return jnp.nanmedian(lax.all_gather(jnp.where(self.valid, value, jnp.nan), AXIS), axis=0)
+
+    def enabled(self, valid: Array) -> Array:
+        return valid if self.valid is None else self.sum(1) > 0
+
+    def total(self, point: Point) -> Point:
+        if self.valid is None:
+            return point
+        curvature = None if point.curvature is None else self.sum(point.curvature)
+        value, gradient, volume = (self.sum(v) for v in (point.value, point.gradient, point.volume_gradient))
+        blur = jnp.sqrt(self.sum(point.blur**2))
+        return Point(point.z, value, gradient, curvature, volume, blur, point.details)
+
+
+def descend_together(
+    evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray, pool: Pool, **options: Any
+) -> Descent:
+    """Descend in the shared coordinates, with each data set's own at their optimum for every trial value.
+
+    The curvature that comes back inverts to the covariance of one data set's coordinates in the joint fit.
+    """
+    if shared.all():
+        return descend(lambda z: pool.total(evaluate(z)), z, box, **options)
+
+    def own_part(point: Point) -> tuple[Array, Array]:
+        """What a data set's own coordinates take from the shared curvature and from the penalty's gradient."""
+        rows = point.curvature[shared]
+        follow = solve_free(point.curvature, rows, ~shared & box.free(point.z, point.gradient))
+        return matmul(follow, rows.T), matmul(follow, point.volume_gradient)
+
+    def outer(common: Array) -> Point:
+        start = z.at[shared].set(common)
+        inner = descend(
+            evaluate, start, box.holding(shared, start), tolerance=1e-7, max_steps=100, enabled=pool.valid
+        )
+        point = inner.point
+        taken, followed = own_part(point)
+        curvature, volume = (
+            point.curvature[shared][:, shared] - taken,
+            point.volume_gradient[shared] - followed,
+        )
+        return pool.total(
+            Point(common, point.value, point.gradient[shared], curvature, volume, point.blur + 1e-7, inner)
+        )
+
+    result = descend(outer, z[shared], Box(*(side[shared] for side in box)), **options)
+    inner = result.point.details
+    point = inner.point._replace(
+        gradient=inner.point.gradient.at[shared].set(result.point.gradient),
+        curvature=inner.point.curvature.at[np.ix_(shared, shared)].set(
+            result.point.curvature + own_part(inner.point)[0]
+        ),
+    )
+    return Descent(point, result.steps, result.converged & inner.converged, result.runaway | inner.runaway)

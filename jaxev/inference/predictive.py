@@ -1,0 +1,112 @@
+"""The posterior of f at new points, for one fitted data set."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxev.inference.estimate import Estimate
+from jaxev.kernels.projection import inner
+from jaxev.kernels.small import matmul
+from jaxev.model.binding import Inputs
+from jaxev.model.bound import BoundModel
+from jaxev.model.part import Values
+from jaxev.model.problem import Problem
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: int
+    noise: bool
+    full_cov: bool
+    given_params: bool
+
+
+def reported_values(model: BoundModel, params: Array) -> Values:
+    named = model.layout.squared(model.layout.unflatten(params))
+    return named | ({"sigma": params[-1] ** 2} if model.concentrated else {})
+
+
+def predictive(
+    model: BoundModel,
+    estimate: Estimate,
+    inputs: Inputs,
+    yerr: Array | None,
+    fitted: Problem | None,
+    request: Request,
+) -> tuple[Array, Array, Array | None]:
+    """The mean, the standard deviation and, on request, the covariance. `fitted` is for correlated noise."""
+    values = reported_values(model, estimate.params)
+    like = jnp.zeros(request.rows, estimate.theta.dtype)
+    basis = np.flatnonzero(model.layout.basis)[: 0 if request.given_params else len(estimate.sensitivity)]
+
+    def linearised(terms: tuple, like: Array) -> Array:
+        """The columns, then the derivatives of the curve in the basis parameters."""
+
+        def columns(entries: Array) -> Array:
+            moved = reported_values(model, estimate.params.at[basis].set(entries))
+            return jnp.concatenate(
+                [jnp.zeros((0, len(like)), like.dtype), *model.columns(moved, terms, like)]
+            )
+
+        slopes = jax.jacfwd(lambda entries: matmul(estimate.theta, columns(entries)))(estimate.params[basis])
+        return jnp.concatenate([columns(estimate.params[basis]), slopes.T])
+
+    rows = linearised(inputs.terms, like)
+    mean = matmul(estimate.theta, rows[: model.size])
+    level = model.noise.level(values)
+    extra = jnp.zeros((request.rows,) * (1 + request.full_cov), like.dtype)
+    if fitted is not None:
+        known = linearised(fitted.inputs.terms, fitted.y)
+        residual = fitted.y - matmul(estimate.theta, known[: model.size])
+        new = (inputs.noise, yerr)
+        carried, left = _condition(
+            fitted, values, jnp.concatenate([known, residual[None]]), new, request.full_cov
+        )
+        rows, mean = rows - carried[:-1], mean + carried[-1]
+        # A process with a white part beside it belongs to the curve; one without is the noise.
+        extra += level * left if request.noise or not model.noise.levelled else 0
+    if request.noise and not (model.noise.correlated and model.noise.levelled):
+        deviation = model.noise.deviation(values, inputs.noise, yerr)
+        variance = level * (like + (1 if deviation is None else deviation**2))
+        extra += jnp.diag(variance) if request.full_cov else variance
+
+    columns, slopes = rows[: model.size], rows[model.size :]
+    spread = matmul(estimate.root.T, columns) * jnp.sqrt(1 if request.given_params else estimate.inflation)
+    slopes += matmul(estimate.sensitivity[: len(basis)], columns)
+    covariance = estimate.params_cov[basis][:, basis]
+    moved = matmul(jnp.where(jnp.isinf(covariance), 0, covariance), slopes)
+    if not request.full_cov:
+        return (
+            mean,
+            jnp.sqrt(jnp.maximum(jnp.sum(spread**2, 0) + jnp.sum(slopes * moved, 0) + extra, 0)),
+            None,
+        )
+    cov = matmul(spread.T, spread) + matmul(slopes.T, moved) + extra
+    return mean, jnp.sqrt(jnp.maximum(jnp.diag(cov), 0)), cov
+
+
+def _condition(fitted: Problem, values: Values, rows: Array, new: Any, full_cov: bool) -> tuple[Array, Array]:
+    """What each row, taken as noise at the fitted points, predicts at the new ones; and the covariance that is left."""
+    noise, whitening = fitted.model.noise, fitted.whitening(values)
+    times = (
+        jnp.arange(len(fitted.y), dtype=rows.dtype) if fitted.inputs.noise is None else fitted.inputs.noise
+    )
+    old, rows = (times, fitted.yerr), whitening.whiten(rows)
+
+    def links(point: Any, others: Any) -> Array:
+        return jax.vmap(lambda other: noise.covariance(values, point, other))(others)
+
+    if full_cov:
+        white = whitening.whiten(jax.vmap(links, (0, None))(new, old))
+        return inner(rows, white), jax.vmap(links, (0, None))(new, new) - inner(white, white)
+
+    def one(point: Any) -> tuple[Array, Array]:
+        white = whitening.whiten(links(point, old)[None])[0]
+        return matmul(rows, white), noise.covariance(values, point, point) - jnp.sum(white**2)
+
+    carried, left = lax.map(one, new, batch_size=256)
+    return carried.T, left

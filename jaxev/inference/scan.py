@@ -1,0 +1,115 @@
+"""Score every candidate for one component, given the others. With x shared, this is one matrix product."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxev.inference.families import Family
+from jaxev.inference.grid import BLOCK, Grid, from_axis, lattice
+from jaxev.inference.point import masked
+from jaxev.kernels.marginal import centred, prior_mean, regress
+from jaxev.kernels.projection import combine
+from jaxev.kernels.small import epsilon, matmul, solve_positive
+from jaxev.model.part import Values
+from jaxev.model.problem import Problem
+from jaxev.model.whitening import Whitening
+
+KEPT = 4
+"""How many distinct candidates a scan returns."""
+
+
+class Rest(NamedTuple):
+    """The fit of the other columns."""
+
+    rows: Array
+    """An orthonormal basis of those columns, then the residual."""
+    rss: Array
+    whitening: Whitening
+
+
+class Shortlist(NamedTuple):
+    units: Array
+    """Places in the grid's unit cube, best first."""
+    gains: Array
+
+
+def fit_rest(problem: Problem, values: Values, active: Array) -> Rest:
+    whitening = problem.whitening(values)
+    columns, y, _ = problem.system(values, whitening)
+    columns, priors = masked(columns, active), problem.model.priors(values, y.dtype)
+    y = centred(columns, y, priors)
+    found = regress(columns, [y[None]], priors)
+    residual = y - combine(found.coefficients[0], columns)
+    rows = jnp.concatenate([matmul(found.root.T, jnp.concatenate(columns)), residual[None]])
+    return Rest(rows, found.products[0, 0], whitening)
+
+
+def near(grid: Grid, units: Array, centre: Array) -> Array:
+    """Which places are next to `centre`, and so in its basin."""
+    return jnp.all(jnp.abs(units - centre) * grid.cells < 1.6, axis=-1)
+
+
+def scan(
+    family: Family,
+    grid: Grid,
+    problem: Problem,
+    values: Values,
+    slot: Array,
+    rest: Rest,
+    weigh: Callable[[Array], Array],
+) -> Shortlist:
+    """The best distinct candidates. `weigh` turns a fall in the RSS into the gain that is reported."""
+    model, dtype = problem.model, problem.y.dtype
+    entries = jnp.asarray(family.entries(model.layout))[slot]
+    logs = model.layout.logs[family.entries(model.layout)[0]]
+    known = family.known(model)
+    amplitudes = prior_mean(model.priors(values, dtype), problem.y)[jnp.asarray(family.columns(model))[slot]]
+
+    def score(block: Array, kept: Shortlist) -> Shortlist:
+        units = lattice(
+            (block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.count.astype(dtype), len(logs)
+        )
+        points = from_axis(grid.place(units), logs)
+        candidates = jax.vmap(
+            lambda point: family.candidate(model, problem.inputs.terms, problem.y, values, slot, point)
+        )(points)
+        cross, own = rest.whitening.products(rest.rows, candidates)
+        falls = jax.vmap(lambda cross, own: _fall(cross, own, known, amplitudes), (1, 0))(cross, own)
+        inside = jnp.all((points >= model.low[entries]) & (points <= model.high[entries]), axis=1)
+        gains = weigh(jnp.where(falls <= 1.001 * rest.rss, falls, jnp.where(known.any(), -jnp.inf, 0)))
+        gains = jnp.where(inside, gains, -jnp.inf)
+        return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains]))
+
+    empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), jnp.full(KEPT, -jnp.inf, dtype))
+    return lax.fori_loop(0, grid.count // BLOCK, score, empty)
+
+
+def _fall(cross: Array, own: Array, known: np.ndarray, amplitudes: Array) -> Array:
+    """How far the RSS falls when a candidate's columns join, with the `known` ones at their amplitudes."""
+    identity = jnp.eye(len(own), dtype=own.dtype)
+    # The ridge makes a candidate that the other columns already span worth nothing.
+    products = own * (1 + 1e4 * epsilon(own) * identity) - matmul(cross[:-1].T, cross[:-1])
+    pull, fall = cross[-1], 0.0
+    if known.any():
+        offset = jnp.where(known, amplitudes, 0)
+        shift = matmul(products, offset)
+        fall = jnp.sum(offset * (2 * pull - shift))
+        pull, products = (
+            jnp.where(known, 0, pull - shift),
+            jnp.where(known | known[:, None], identity, products),
+        )
+    return fall + jnp.sum(pull * solve_positive(products, pull[None])[0])
+
+
+def _best(grid: Grid, units: Array, gains: Array) -> Shortlist:
+    def take(gains: Array, _: None) -> tuple[Array, Shortlist]:
+        winner = jnp.argmax(gains)
+        return jnp.where(near(grid, units, units[winner]), -jnp.inf, gains), Shortlist(
+            units[winner], gains[winner]
+        )
+
+    return lax.scan(take, gains, length=KEPT)[1]

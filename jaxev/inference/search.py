@@ -1,0 +1,132 @@
+"""The global search: place the components one at a time, then re-place each given the rest until none moves.
+
+It works on the cost without its penalty term, which has no poles.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxev.inference.descent import descend
+from jaxev.inference.families import Family, families
+from jaxev.inference.grid import ANGLE, Grid, from_axis, to_axis
+from jaxev.inference.point import Point, projected
+from jaxev.inference.pool import Pool
+from jaxev.inference.scan import KEPT, fit_rest, near, scan
+from jaxev.inference.space import Space
+from jaxev.kernels.small import select
+from jaxev.model.problem import Problem
+
+_TOLERANCE, _STEPS, _SWEEPS = 0.1, 40, 6
+_WORTHWHILE = 0.02
+"""The least fall in the cost that counts as a better basin."""
+
+
+class _State(NamedTuple):
+    z: Array
+    active: Array
+    """Which columns have been placed."""
+    value: Array
+    moved: Array
+
+
+class _Proposals(NamedTuple):
+    """Starts to try, best first."""
+
+    z: Array
+    hopes: Array
+    """The lowest cost that each might reach."""
+    columns: Array
+
+
+def unplaced(problem: Problem) -> np.ndarray:
+    """The columns that the search has to place."""
+    columns = np.zeros(problem.model.size, bool)
+    for family in families(problem.model):
+        columns[family.columns(problem.model)] = True
+    return columns
+
+
+def search(
+    problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, fresh: Array | bool
+) -> Array:
+    """The best basin found. Unless `fresh`, the components start where z has them."""
+    found = families(problem.model)
+    visits = np.array([(i, slot) for i, family in enumerate(found) for slot in range(family.slots)])
+    proposers = [
+        partial(_propose, f, grid, problem, space, pool) for f, grid in zip(found, grids, strict=True)
+    ]
+
+    def visit(state: _State, where: Array) -> tuple[_State, None]:
+        proposals = lax.switch(where[0], proposers, state, where[1])
+        active = state.active | proposals.columns
+        placed = jnp.all(state.active == active)
+
+        def basin(z: Array) -> Point:
+            return pool.total(projected(problem, space, z, penalised=False, active=active))
+
+        def hopeful(carry: tuple[Array, _State]) -> Array:
+            rank, state = carry
+            return (rank < KEPT) & (proposals.hopes[jnp.minimum(rank, KEPT - 1)] < state.value)
+
+        def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+            rank, state = carry
+            start, enabled = proposals.z[rank], hopeful(carry)
+            point = descend(
+                basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled
+            ).point
+            moved = state.moved | (point.value < state.value - _WORTHWHILE)
+            return rank + 1, select(
+                point.value < state.value, _State(point.z, active, point.value, moved), state
+            )
+
+        state = state._replace(active=active, value=jnp.where(placed, state.value, jnp.inf))
+        return lax.while_loop(hopeful, attempt, (jnp.array(0), state))[1], None
+
+    def sweep(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+        count, state = carry
+        return count + 1, lax.scan(visit, state._replace(moved=jnp.array(False)), visits)[0]
+
+    most = _SWEEPS if len(visits) > 1 else 1
+    state = _State(z, ~(unplaced(problem) & fresh), jnp.array(jnp.inf, z.dtype), pool.enabled(problem.valid))
+    return lax.while_loop(lambda c: c[1].moved & (c[0] < most), sweep, (jnp.array(0), state))[1].z
+
+
+def _propose(
+    family: Family, grid: Grid, problem: Problem, space: Space, pool: Pool, state: _State, slot: Array
+) -> _Proposals:
+    model = problem.model
+    entries = family.entries(model.layout)
+    logs = model.layout.logs[entries[0]]
+    chosen = jnp.asarray(np.eye(model.layout.size, dtype=state.z.dtype)[entries])[slot]
+    columns = jnp.asarray(np.eye(model.size, dtype=bool)[family.columns(model)].any(axis=1))[slot]
+    natural = space.natural(state.z)
+    values = model.values(natural)
+    rest = fit_rest(problem, values, state.active & ~columns)
+    variance = problem.variance(rest.rss, values)
+    units, gains = scan(
+        family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance))
+    )
+
+    # A candidate can be half a cell from its optimum, which costs it this share of its gain.
+    loss = min(len(logs) * ANGLE**2 / 2, 0.5)
+    share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
+    hopes = (
+        pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share)) - 1
+    )
+    hopes += pool.sum(rest.whitening.log_det)
+    here = near(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs)))
+    placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
+    skipped = (placed & (here | family.opening)) | ~(gains > -jnp.inf)
+    hopes = jnp.where(skipped, jnp.inf, hopes)
+
+    points = from_axis(grid.place(units), logs)
+    starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
+    # Skipped candidates go last.
+    place = jnp.where(skipped, KEPT - jnp.cumsum(skipped), jnp.cumsum(~skipped) - 1)
+    order = jnp.argmax(place == jnp.arange(KEPT)[:, None], axis=1)
+    return _Proposals(space.coordinates(starts)[order], hopes[order], columns)

@@ -1,0 +1,79 @@
+"""Data drawn from a model, and the Cramér–Rao bound on what they can tell."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.inference.newton import solve_free
+from jaxev.kernels.projection import combine, inner
+from jaxev.kernels.small import diagonal
+from jaxev.model.part import Values
+from jaxev.model.problem import Problem
+from jaxev.priors import Fixed
+
+_EXACT_ROWS, _PROBES = 2048, 64
+
+
+class Truth(NamedTuple):
+    params: Array
+    """The layout's entries as users see them."""
+    theta: Array
+
+
+def _values(problem: Problem, params: Array) -> Values:
+    layout = problem.model.layout
+    return layout.squared(layout.unflatten(params))
+
+
+def _curve(problem: Problem, truth: Truth) -> Array:
+    return problem.y + combine(truth.theta, problem.columns(_values(problem, truth.params)))
+
+
+def draw_data(problem: Problem, truth: Truth, key: Array) -> Array:
+    """One data set. The problem's y is zero, or NaN at points to leave out."""
+    values = _values(problem, truth.params)
+    white = jax.random.normal(key, problem.y.shape, problem.y.dtype)
+    noise = problem.whitening(values).colour(white) * jnp.sqrt(problem.model.noise.level(values))
+    return jnp.where(problem.present, _curve(problem, truth) + noise, jnp.nan)
+
+
+def cramer_rao(problem: Problem, truth: Truth) -> Truth:
+    """The least variance of an unbiased estimate of each entry; infinite where the data say nothing."""
+    model, rows, dtype = problem.model, len(problem.y), problem.y.dtype
+    values = _values(problem, truth.params)
+    whitening, level = problem.whitening(values), model.noise.level(values)
+    jacobian = jax.jacfwd(lambda truth: _curve(problem, truth))(truth)
+    white = whitening.whiten(jnp.concatenate(jacobian, axis=1).T)
+    information = inner(white, white) / level
+
+    # The information in the noise is the curvature of the expected cost, which needs white vectors whose outer
+    # products average to the identity. For independent noise only the diagonal matters, so one vector is exact.
+    probes = jnp.ones((1, rows), dtype)
+    if model.noise.correlated:
+        signs = jax.random.rademacher(jax.random.key(0), (_PROBES, rows), dtype) / _PROBES**0.5
+        probes = jnp.eye(rows, dtype=dtype) if rows <= _EXACT_ROWS else signs
+    noises = jax.vmap(whitening.colour)(probes * problem.present)
+    of_noise = np.flatnonzero(model.layout.mask(lambda parameter: not parameter.terms))
+
+    def expected_cost(entries: Array) -> Array:
+        moved = _values(problem, truth.params.at[of_noise].set(entries))
+        other, ratio = problem.whitening(moved), model.noise.level(moved) / level
+        return (
+            other.log_det
+            + problem.points / 2 * jnp.log(ratio)
+            + jnp.sum(other.whiten(noises) ** 2) / (2 * ratio)
+        )
+
+    information = information.at[np.ix_(of_noise, of_noise)].set(
+        jax.hessian(expected_cost)(truth.params[of_noise])
+    )
+    known = np.repeat(
+        [isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks]
+    ).astype(bool)
+    free = jnp.asarray(np.concatenate([np.ones(model.layout.size, bool), ~known]))
+    bound = diagonal(solve_free(information, jnp.eye(len(free), dtype=dtype), free))
+    bound = jnp.where(free & ~((bound > 0) & (bound * diagonal(information) < 1e13)), jnp.inf, bound)
+    return Truth(*jnp.split(bound, [model.layout.size]))

@@ -1,0 +1,68 @@
+"""The coordinates in which parameters are tuned, which do not depend on their units."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.model.bound import BoundModel
+from jaxev.model.layout import Layout
+from jaxev.model.part import Part
+
+_LOG_REACH = 3.0
+
+
+class Box(NamedTuple):
+    lower: Array
+    upper: Array
+    reach: Array
+    """The longest step that a quadratic model of the cost is trusted for."""
+
+    def clip(self, z: Array) -> Array:
+        return jnp.clip(z, self.lower, self.upper)
+
+    def free(self, z: Array, gradient: Array) -> Array:
+        """Which coordinates are not pressed against a bound."""
+        return ~(((z <= self.lower) & (gradient >= 0)) | ((z >= self.upper) & (gradient <= 0)))
+
+    def holding(self, held: np.ndarray, z: Array) -> "Box":
+        return Box(jnp.where(held, z, self.lower), jnp.where(held, z, self.upper), self.reach)
+
+
+class Space(Part):
+    """z is value/unit, or log(value), or, for a variance, log(1 + value/unit).
+
+    The last is logarithmic where the variance matters and linear below `unit`, so that zero is an
+    ordinary bound, which a step can reach and leave.
+    """
+
+    def __init__(self, model: BoundModel, start: Array, variance_unit: Array, variance_floor: Array):
+        self.layout: Layout = model.layout
+        span = model.high - model.low
+        size = jnp.where(jnp.isfinite(span), span, jnp.where(start == 0, 1, jnp.abs(start)))
+        # A network's weights keep the common unit that optimisers such as Adam expect of them.
+        weights = self.layout.mask(lambda parameter: parameter.is_weights)
+        self.unit = jnp.where(self.layout.variances, variance_unit, jnp.where(weights, 1, size))
+        low = jnp.where(self.layout.variances, jnp.maximum(model.low, variance_floor), model.low)
+        lower, upper = self.coordinates(low), self.coordinates(model.high)
+        logarithmic = self.layout.variances | self.layout.logs
+        self.box = Box(lower, upper, jnp.where(logarithmic, _LOG_REACH, (upper - lower) / 2))
+
+    def natural(self, z: Array) -> Array:
+        variances, logs = self.layout.variances, self.layout.logs
+        value = self.unit * (
+            jnp.where(variances, jnp.expm1(jnp.where(variances, z, 0)), z) if variances.any() else z
+        )
+        return jnp.where(logs, jnp.exp(jnp.where(logs, z, 0)), value) if logs.any() else value
+
+    def coordinates(self, natural: Array) -> Array:
+        variances, logs = self.layout.variances, self.layout.logs
+        z = natural / self.unit
+        z = jnp.where(variances, jnp.log1p(z), z) if variances.any() else z
+        return jnp.where(logs, jnp.log(natural), z) if logs.any() else z
+
+    def stretch(self, z: Array) -> Array:
+        """The derivative of each natural value in its coordinate."""
+        natural = self.natural(z)
+        return jnp.where(self.layout.logs, natural, self.unit + jnp.where(self.layout.variances, natural, 0))

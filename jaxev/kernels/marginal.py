@@ -1,0 +1,203 @@
+"""Integrate θ out of y = Φθ + e, with e of unit variance, under any mix of flat and Gaussian priors.
+
+Below, P is the precision of y once θ is integrated out. It is never formed: a Gaussian block
+θ = Lu adds a unit row under each of its columns ΦL, and P is the projection off all columns.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import block_diag
+
+from jaxev.kernels.projection import Blocks, combine, count, gram, inflation, inner, project
+from jaxev.kernels.small import diagonal, epsilon, matmul, square_root
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BlockPrior:
+    """θ = mean + root @ u for one block, where each u is flat or a unit Gaussian."""
+
+    mean: Array
+    covariance: Array
+    """Of the Gaussian part: a diagonal or a matrix. Derivatives go through this, not through the root."""
+    root: Array
+    flat: tuple[bool, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def gaussian(cls, mean: Array, covariance: Array) -> "BlockPrior":
+        root = square_root(covariance) if covariance.ndim == 2 else jnp.sqrt(lax.stop_gradient(covariance))
+        return cls(mean, covariance, root, (False,) * len(mean))
+
+    @classmethod
+    def uniform(cls, size: int, dtype: np.dtype) -> "BlockPrior":
+        zeros = jnp.zeros(size, dtype)
+        return cls(zeros, zeros, zeros + 1, (True,) * size)
+
+    def scaled(self, variance: Array) -> "BlockPrior":
+        """The prior with its covariance multiplied by `variance`."""
+        root = self.root * jnp.where(np.array(self.flat, bool), 1, jnp.sqrt(lax.stop_gradient(variance)))
+        return BlockPrior(self.mean, self.covariance * variance, root, self.flat)
+
+    def without_flat(self) -> "BlockPrior":
+        """The prior with its flat directions held at zero."""
+        root = self.root * ~np.array(self.flat, bool)
+        return BlockPrior(self.mean, self.covariance, root, (False,) * len(self.flat))
+
+
+Priors = tuple[BlockPrior, ...]
+
+
+class Regression(NamedTuple):
+    """Several vectors v regressed on Φ at once, under the prior taken about zero."""
+
+    coefficients: Array
+    """The posterior mean for each vector: (E, M)."""
+    products: Array
+    """vᵀPw for each pair: (E, E)."""
+    root: Array
+    """T, where T Tᵀ is the posterior covariance."""
+    log_det: Array
+    """½ log det(LᵀΦᵀΦL + I), with the unit only for Gaussian columns: the penalty term."""
+    norms: Array
+    """The length of each column."""
+    singular: Array
+    """Whether the flat columns are dependent, to rounding."""
+
+
+class Solution(NamedTuple):
+    """The posterior of θ and the parts of the cost. The last three fields carry no derivative."""
+
+    mean: Array
+    cov: Array
+    rss: Array
+    """yᵀPy: the squared residuals, and the squared Gaussian u."""
+    log_det: Array
+    score: Array
+    """ΦᵀPy."""
+    precision: Array
+    """ΦᵀPΦ."""
+    transfer: Array
+    """I − cov ΦᵀΦ: how the posterior mean follows the prior mean."""
+    root: Array
+    norms: Array
+    singular: Array
+
+
+def flat_mask(priors: Priors) -> np.ndarray:
+    return np.array([flat for prior in priors for flat in prior.flat], bool)
+
+
+def prior_mean(priors: Priors, like: Array) -> Array:
+    return jnp.concatenate([jnp.zeros(0, like.dtype), *(prior.mean for prior in priors)])
+
+
+def dense(blocks: list[Array]) -> Array:
+    """The block-diagonal matrix of diagonals and matrices."""
+    return block_diag(*(jnp.diag(block) if block.ndim == 1 else block for block in blocks))
+
+
+def times(blocks: list[Array], rows: Array) -> Array:
+    """`rows @ dense(blocks)`, without forming the matrix."""
+    parts = jnp.split(rows, np.cumsum([len(block) for block in blocks])[:-1], axis=-1)
+    pairs = zip(parts, blocks, strict=True)
+    return jnp.concatenate([p * b if b.ndim == 1 else matmul(p, b) for p, b in pairs], axis=-1)
+
+
+def centred(columns: Blocks, y: Array, priors: Priors) -> Array:
+    """y less what the prior mean predicts."""
+    return y if flat_mask(priors).all() else y - combine(prior_mean(priors, y), columns)
+
+
+def compress(columns: Blocks, y: Array) -> tuple[Blocks, Array]:
+    """The same problem in M + 1 rows. The result is not differentiable."""
+    factor, _, inside, outside = project(columns, [y[None]])
+    return [jnp.pad(factor.T, ((0, 0), (0, 1)))], jnp.append(inside, jnp.sqrt(gram(outside)))
+
+
+def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = False) -> Regression:
+    """Regress the others on the columns; with `own` and a Gaussian prior, the columns too, ahead of them."""
+    flat = flat_mask(priors)
+    if flat.all():
+        factor, root, inside, outside = project(columns, others)
+        norms = jnp.sqrt(jnp.sum(factor**2, axis=0))
+        return _regression(factor, root, root, inside, gram(outside), norms)
+
+    design, targets = jnp.concatenate(columns), jnp.concatenate(others)
+    products = jnp.zeros((count(others),) * 2, design.dtype)
+    if design.shape[1] > len(flat) + 1:
+        factor, _, targets, outside = project(columns, others)
+        design, products = factor.T, gram(outside)
+    if own:
+        targets, products = jnp.concatenate([design, targets]), jnp.pad(products, (len(flat), 0))
+    roots = [prior.root for prior in priors]
+    units = np.eye(len(flat), dtype=design.dtype)[:, ~flat]
+    factor, inverse, inside, outside = project(
+        [jnp.concatenate([units, times(roots, design.T).T], axis=1)],
+        [jnp.pad(targets, ((0, 0), (units.shape[1], 0)))],
+    )
+    root = times([root.T for root in roots], inverse.T).T
+    norms = jnp.sqrt(jnp.sum(design**2, axis=1))
+    return _regression(factor, inverse, root, inside, products + gram(outside), norms)
+
+
+def _regression(
+    factor: Array, inverse: Array, root: Array, inside: Array, products: Array, norms: Array
+) -> Regression:
+    log_det = jnp.sum(jnp.log(diagonal(factor)))
+    singular = jnp.any(inflation(factor, inverse) > (200 * epsilon(factor)) ** -2)
+    return Regression(matmul(inside, root.T), products, root, log_det, norms, singular.astype(factor.dtype))
+
+
+@jax.custom_jvp
+def solve(columns: Blocks, y: Array, priors: Priors) -> Solution:
+    """The posterior and the parts of the cost, differentiable to any order, at zero variances too."""
+    found = regress(columns, [centred(columns, y, priors)[None]], priors, own=True)
+    mean = found.coefficients[-1] + prior_mean(priors, y)
+    cov = matmul(found.root, found.root.T)
+    score, precision, transfer = jnp.zeros_like(mean), jnp.zeros_like(cov), jnp.zeros_like(cov)
+    if not flat_mask(priors).all():
+        score, precision = found.products[-1, :-1], found.products[:-1, :-1]
+        transfer = jnp.eye(len(mean), dtype=y.dtype) - found.coefficients[:-1].T
+    rss = found.products[-1, -1]
+    return Solution(
+        mean, cov, rss, found.log_det, score, precision, transfer, found.root, found.norms, found.singular
+    )
+
+
+@solve.defjvp
+def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
+    """Every derivative is written in the solution's own fields, so the rule differentiates itself."""
+    (columns, y, priors), (d_columns, d_y, d_priors) = primals, tangents
+    solution = solve(columns, y, priors)
+    mean, cov, _, _, score, precision, transfer, *_ = solution
+    zero = jax.tree.map(jnp.zeros_like, solution)
+    if not len(mean):
+        return solution, zero._replace(rss=2 * jnp.sum(y * d_y))
+
+    design, d_design = jnp.concatenate(columns), jnp.concatenate(d_columns)
+    residual = y - combine(mean, columns)
+    d_residual = d_y - combine(mean, d_columns)
+    pull = matmul(d_design, residual) + matmul(design, d_residual)
+    half = inner(design, d_design)
+    d_gram = half + half.T
+    d_prior = dense([prior.covariance for prior in d_priors])
+    d_centre = prior_mean(d_priors, y)
+    spread = matmul(d_prior, score)
+    return solution, zero._replace(
+        mean=matmul(cov, pull) + matmul(transfer, spread + d_centre),
+        cov=_sandwich(transfer, d_prior, transfer.T) - _sandwich(cov, d_gram, cov),
+        rss=2 * jnp.sum(residual * d_residual) - jnp.sum(score * (spread + 2 * d_centre)),
+        log_det=jnp.sum(cov * half) + jnp.sum(precision * d_prior) / 2,
+        score=matmul(pull, transfer) - matmul(precision, spread + d_centre),
+        precision=_sandwich(transfer.T, d_gram, transfer) - _sandwich(precision, d_prior, precision),
+        transfer=-_sandwich(transfer, d_prior, precision) - _sandwich(cov, d_gram, transfer),
+    )
+
+
+def _sandwich(left: Array, middle: Array, right: Array) -> Array:
+    return matmul(matmul(left, middle), right)

@@ -1,0 +1,98 @@
+"""Linear algebra that stays fast under `vmap` on tiny matrices, where library calls do not."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+T = TypeVar("T")
+
+UNROLLED = 6
+"""The largest order at which unrolled elimination beats a batched LAPACK call."""
+
+
+def epsilon(array: Array) -> float:
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def select(condition: Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def replace_if(needed: Array, compute: Callable[..., T], default: T, *operands: object) -> T:
+    """`compute(*operands)` if needed. Unlike `lax.cond`, it is skipped when no lane of a `vmap` needs it."""
+
+    def body(state: tuple[Array, T]) -> tuple[Array, T]:
+        # The barrier ties the work to the loop's state, so that the compiler cannot hoist it out.
+        pending, held = lax.optimization_barrier((state[0], operands))
+        return ~pending, compute(*held)
+
+    return lax.while_loop(lambda state: state[0], body, (needed, default))[1]
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` for vectors and matrices, at full precision."""
+    if min(a.size, b.size) > UNROLLED**2 or max(a.size, b.size) > 4096:
+        return jnp.matmul(a, b, precision="highest")
+    if b.ndim == 1:
+        return jnp.sum(a * b, axis=-1)
+    return jnp.sum(a[..., None] * b, axis=-2)
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal, by a strided slice: `jnp.diag` is a masked sum or a gather."""
+    return matrix.reshape(-1)[:: len(matrix) + 1]
+
+
+def reciprocal(values: Array) -> Array:
+    """1/values, and 0 in place of 1/0."""
+    return jnp.where(values == 0, 0, 1 / jnp.where(values == 0, 1, values))
+
+
+def invert_upper(factor: Array) -> Array:
+    """The inverse of an upper triangular matrix. A zero pivot's unknown is taken as zero."""
+    size = len(factor)
+    pivots = diagonal(factor)
+    identity = jnp.eye(size, dtype=factor.dtype)
+    if size > UNROLLED:
+        return solve_triangular(factor + identity * (pivots == 0), identity * (pivots != 0))
+    scale = reciprocal(pivots)
+    rows: dict[int, Array] = {}
+    for i in reversed(range(size)):
+        rows[i] = (identity[i] - sum(factor[i, j] * row for j, row in rows.items())) * scale[i]
+    return jnp.stack([rows[i] for i in range(size)]) if size else factor
+
+
+def solve_positive(matrix: Array, rows: Array) -> Array:
+    """`rows @ inv(matrix)` for a positive definite matrix; NaN for any other."""
+    size = len(matrix)
+    if size > UNROLLED:
+        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((factor, True), rows.T).T
+    table = jnp.concatenate([matrix, rows])
+    for k in range(size):
+        pivot = table[k, k]
+        scaled = table[:, k : k + 1] / jnp.where(pivot > 0, pivot, jnp.nan)
+        table = jnp.where(np.arange(size) == k, scaled, table - scaled * table[k])
+    return table[size:]
+
+
+def square_root(covariance: Array) -> Array:
+    """A matrix L with L Lᵀ = covariance, which may be singular; NaN unless it is positive semi-definite."""
+
+    def by_eigenvalues(covariance: Array) -> Array:
+        # On the correlations, so that a variance in small units is not lost beside one in large units.
+        scale = jnp.sqrt(diagonal(covariance))
+        inverse = jnp.where(scale == 0, 1, 1 / scale)
+        values, vectors = jnp.linalg.eigh(covariance * inverse * inverse[:, None])
+        values = jnp.where(values < -(epsilon(values) ** 0.5) * values[-1], jnp.nan, jnp.maximum(values, 0))
+        return scale[:, None] * vectors * jnp.sqrt(values)
+
+    covariance = lax.stop_gradient(covariance)
+    factor = jnp.linalg.cholesky(covariance)
+    return replace_if(~jnp.all(jnp.isfinite(factor)), by_eigenvalues, factor, covariance)

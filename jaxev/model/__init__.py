@@ -1,0 +1,1 @@
+"""What a model is, and how parameters and data become a whitened linear problem."""

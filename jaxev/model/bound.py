@@ -1,0 +1,122 @@
+"""A model that has met the data: names, shapes and sizes are settled, and only numbers remain to vary."""
+
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.kernels.marginal import Priors
+from jaxev.model.block import Block, Slope
+from jaxev.model.layout import Layout
+from jaxev.model.part import Part, Values
+from jaxev.noise import Noise
+from jaxev.priors import Fixed, Flat, GPrior
+
+Kind = Literal["evidence", "area", "fake evidence", "profile"]
+
+
+class BoundModel(Part):
+    """
+    Attributes:
+        layout: The parameters that are tuned numerically.
+        low, high: Their bounds, with scales squared.
+        level_bounds: The bounds of σ², when its optimum has a closed form and it is not in the layout.
+        profile: Whether flat coefficients are maximised over, not integrated.
+    """
+
+    def __init__(
+        self,
+        blocks: tuple[Block, ...],
+        noise: Noise,
+        layout: Layout,
+        bounds: tuple[np.ndarray, np.ndarray],
+        level_bounds: np.ndarray | None,
+        profile: bool,
+    ):
+        self.blocks, self.noise, self.layout = blocks, noise, layout
+        self.low, self.high = bounds
+        self.level_bounds, self.profile = level_bounds, profile
+
+    @property
+    def concentrated(self) -> bool:
+        return self.level_bounds is not None
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def offsets(self) -> list[int]:
+        """The first column of each block."""
+        return np.cumsum([0] + [block.size for block in self.blocks]).tolist()
+
+    @property
+    def filled(self) -> list[Block]:
+        return [block for block in self.blocks if block.size]
+
+    @property
+    def flat(self) -> int:
+        return sum(block.prior.flat for block in self.filled)
+
+    @property
+    def g_blocks(self) -> tuple[bool, ...]:
+        return tuple(isinstance(block.prior, GPrior) for block in self.filled)
+
+    @property
+    def has_gaussian(self) -> bool:
+        """Whether any coefficient has a Gaussian prior other than the g-prior."""
+        return any(not isinstance(block.prior, Flat | Fixed | GPrior) for block in self.filled)
+
+    @property
+    def kind(self) -> Kind:
+        if not self.flat and (self.has_gaussian or any(self.g_blocks) or not self.profile):
+            return "evidence"
+        if self.profile:
+            return "profile"
+        return "fake evidence" if self.has_gaussian or any(self.g_blocks) else "area"
+
+    @property
+    def fewest_points(self) -> int:
+        """One for each flat coefficient, one for each basis parameter that no prior holds, and one for the noise."""
+        g_columns = sum(block.size for block, g in zip(self.filled, self.g_blocks, strict=True) if g)
+        unheld = 0 if self.has_gaussian else int(self.layout.basis.sum())
+        return max(1, self.flat + g_columns + unheld + self.noise_is_free)
+
+    @property
+    def noise_is_free(self) -> bool:
+        return self.concentrated or any(not parameter.terms for parameter in self.layout.parameters)
+
+    def values(self, flat: Array) -> Values:
+        """A σ with a closed form stands at 1 here."""
+        level = {"sigma": jnp.ones((), flat.dtype)} if self.concentrated else {}
+        return level | self.layout.values(flat)
+
+    def columns(self, values: Values, inputs: tuple, like: Array) -> list[Array]:
+        pairs = zip(self.blocks, inputs, strict=True)
+        return [rows for block, x in pairs if block.size for rows in block.columns(values, x, like)]
+
+    def slopes(self, values: Values, inputs: tuple, like: Array) -> list[Slope]:
+        return [
+            slope._replace(columns=slope.columns + offset)
+            for block, x, offset in zip(self.blocks, inputs, self.offsets, strict=False)
+            if block.size
+            for slope in block.slopes(values, x, like, self.layout)
+        ]
+
+    @property
+    def slope_count(self) -> int:
+        sizes = {p.name: p.size // (p.components or 1) for p in self.layout.parameters}
+        return sum(block.size * sizes[ref.name] for block in self.blocks for ref in block.refs)
+
+    def priors(self, values: Values, dtype: Any) -> Priors:
+        """The priors in units of the noise level."""
+        sigma = self.noise.resolve(values).get("sigma", 1.0) if "sigma" in self.noise.scales else 1.0
+        level = self.noise.level(values)
+        priors = []
+        for block in self.filled:
+            prior = block.prior.block(values, dtype)
+            if not isinstance(block.prior, Flat | Fixed | GPrior):
+                prior = prior.scaled(jnp.asarray((sigma if block.prior.relative else 1) / level, dtype))
+            priors.append(prior)
+        return tuple(priors)

@@ -1,0 +1,161 @@
+"""One data set under a bound model: the whitened linear problem, and its cost, at given parameter values."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxev.kernels import gprior
+from jaxev.kernels.criteria import exact_rss, neg_log
+from jaxev.kernels.marginal import Priors, Solution, compress, solve
+from jaxev.kernels.projection import Blocks
+from jaxev.model.binding import Inputs
+from jaxev.model.bound import BoundModel
+from jaxev.model.part import Values
+from jaxev.model.whitening import Whitening
+
+
+class System(NamedTuple):
+    columns: Blocks
+    y: Array
+    log_det: Array | float
+    """Half the log determinant of the noise covariance, less its level."""
+
+
+class Marginal(NamedTuple):
+    """The problem with θ integrated out."""
+
+    cost: Array
+    solution: Solution
+    """In units of the noise level: its covariance lacks the factor `variance`."""
+    variance: Array
+
+
+class Problem(NamedTuple):
+    model: BoundModel
+    inputs: Inputs
+    y: Array
+    yerr: Array | None
+    present: Array
+    points: Array
+    valid: Array
+    compressed: System | None = None
+    """The system in M + 1 rows, when no parameter changes it."""
+
+    @classmethod
+    def of(
+        cls, model: BoundModel, inputs: Inputs, y: Array, yerr: Array | None, complete: bool = False
+    ) -> "Problem":
+        """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
+        present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
+        inputs, known = without_gaps(inputs, len(y))
+        if yerr is not None:
+            present &= yerr != jnp.inf
+            known &= yerr > 0
+            yerr = jnp.where(present, yerr, 1)
+        points = jnp.sum(present, dtype=y.dtype)
+        valid = jnp.all(~present | (known & jnp.isfinite(y))) & (points >= model.fewest_points)
+        return cls(model, inputs, jnp.where(present, y, 0), yerr, present, points, valid)
+
+    @property
+    def dof(self) -> Array:
+        return self.points - (0 if self.model.profile else self.model.flat)
+
+    def whitening(self, values: Values) -> Whitening:
+        return self.model.noise.whitening(values, self.inputs.noise, self.yerr, self.present)
+
+    def columns(self, values: Values) -> list[Array]:
+        return self.model.columns(values, self.inputs.terms, self.y)
+
+    def system(self, values: Values, whitening: Whitening | None = None) -> System:
+        if self.compressed is not None:
+            return self.compressed
+        whitening = whitening or self.whitening(values)
+        columns = [whitening.whiten(block) for block in self.columns(values)]
+        return System(columns, whitening.whiten(self.y[None])[0], whitening.log_det)
+
+    def compress(self, values: Values) -> "Problem":
+        """The problem with its data reduced once, if only priors and the noise level are left to tune."""
+        parameters = self.model.layout.parameters
+        noise = [parameter.name for parameter in parameters if not parameter.terms]
+        steady = not noise or (noise == ["sigma"] and self.model.noise.levelled)
+        if self.model.layout.basis.any() or not steady or not 0 < self.model.size < len(self.y) - 1:
+            return self
+        columns, y, log_det = self.system(values)
+        return self._replace(compressed=System(*compress(columns, y), log_det))
+
+    def variance(self, rss: Array, values: Values) -> Array:
+        """The noise level σ²: given, or at its optimum (Eq. 45)."""
+        if self.model.level_bounds is None:
+            return jnp.asarray(self.model.noise.level(values), rss.dtype)
+        return jnp.clip(rss / self.dof, *self.model.level_bounds)
+
+    def basin_cost(self, rss: Array, values: Values) -> Array:
+        """The cost without its determinants."""
+        rss = jnp.maximum(rss, jnp.finfo(rss.dtype).tiny ** 0.6)
+        return neg_log(rss, jnp.zeros_like(rss), self.dof, self.variance(rss, values))
+
+    def marginal(self, values: Values, system: System | None = None) -> Marginal:
+        model = self.model
+        columns, y, noise_log_det = system or self.system(values)
+        priors = model.priors(values, y.dtype)
+        full = solve(columns, y, priors)
+        floor = exact_rss(full.mean, full.norms)
+        if any(model.g_blocks):
+            priors_held = gprior.with_flat(priors, model.g_blocks, held=True)
+            null = solve(columns, y, priors_held)
+        else:
+            priors_held, null = priors, full
+        shift = noise_log_det
+        if model.profile and model.flat:
+            shift -= null.log_det
+            if model.has_gaussian:
+                shift += solve(columns, y, tuple(prior.without_flat() for prior in priors_held)).log_det
+
+        def score(rss: Array, log_det: Array) -> tuple[Array, Array]:
+            rss = jnp.maximum(rss, floor)
+            variance = self.variance(rss, values)
+            return neg_log(rss, log_det + shift, self.dof, variance), variance
+
+        if not any(model.g_blocks):
+            cost, variance = score(full.rss, full.log_det)
+            return Marginal(cost, full, variance)
+        return self._over_g(values, System(columns, y, shift), priors, null, full, score)
+
+    def _over_g(
+        self, values: Values, system: System, priors: Priors, null: Solution, full: Solution, score: Any
+    ) -> Marginal:
+        model = self.model
+        chosen = [block for block, g in zip(model.filled, model.g_blocks, strict=True) if g]
+        size = sum(block.size for block in chosen)
+        signal = (null.rss - full.rss) / (size * model.noise.level(values))
+        nodes, log_weights = gprior.quadrature(chosen[0].prior.params["g"], signal, size, self.points)
+        if model.has_gaussian:
+            solutions = gprior.beside_gaussians(system.columns, system.y, priors, model.g_blocks, nodes)
+            costs, variance = score(solutions.rss, solutions.log_det)
+        else:
+            costs, variance = score(*gprior.shrink(null, full, nodes, size))
+        weights = jax.nn.softmax(log_weights - costs)
+        solution = (
+            gprior.average(solutions, weights)
+            if model.has_gaussian
+            else gprior.blend(null, full, nodes, weights, size)
+        )
+        return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, jnp.ravel(variance)[0])
+
+
+def without_gaps(inputs: Inputs, rows: int) -> tuple[Inputs, Array]:
+    """x with a finite stand-in for each NaN, which would spoil derivatives; and which rows needed none."""
+    known = jnp.ones(rows, bool)
+
+    def fill(leaf: Array) -> Array:
+        nonlocal known
+        if leaf.shape[:1] != (rows,):
+            return leaf
+        finite = jnp.all(jnp.isfinite(leaf.reshape(rows, -1)), axis=1)
+        known &= finite
+        stand_in = lax.stop_gradient(leaf[jnp.argmax(finite)])
+        return jnp.where(finite.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, stand_in)
+
+    return jax.tree.map(fill, inputs), known

@@ -1,0 +1,89 @@
+"""Terms and models, as users describe them."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from jaxev.model.arrays import Encoder, Selector, numeric_tree, pick
+from jaxev.model.part import Part
+from jaxev.noise import Noise, White
+from jaxev.priors import Flat, Prior
+
+
+class Term(Part):
+    """A block of columns of Φ: `fn(x, **params)`, of shape (N,) or (N, m), written with `jax.numpy`.
+
+    Args:
+        fn: One component. It sees every row, so it may convolve; missing points are masked afterwards.
+        on: The term's part of x: a key, a column index, or a list of them.
+        count: The number of exchangeable components, each with its own value of each free
+            parameter that is not `tied`. They are reported sorted by their first free parameter.
+        prior: The prior of the term's coefficients; flat by default.
+        name: With a name, parameters are known as "name.keyword".
+        **params: `Free` objects to tune, and fixed values.
+
+    Example:
+        >>> bumps = Term(lambda x, center: jnp.exp(-jnp.abs(x - center)), count=2, center=Free(-10, 10))
+    """
+
+    group: int | None = None
+    """How many consecutive columns belong to one group, in a term that has groups."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        on: Selector = None,
+        count: int | None = None,
+        prior: Prior | None = None,
+        name: str | None = None,
+        **params: Any,
+    ):
+        if not callable(fn):
+            raise TypeError(f"fn must be a function of x, not {type(fn).__name__}")
+        if count is not None and whole(count, "count") < 0:
+            raise ValueError(f"count must not be negative, but is {count}")
+        if not isinstance(prior, Prior | None):
+            raise TypeError(f"prior must be an object from jaxev.priors, such as Gaussian(), not {prior!r}")
+        self.fn, self.name = fn, name
+        self.on = list(on) if isinstance(on, tuple) else on
+        self.count = None if count is None else int(count)
+        self.prior = prior or Flat()
+        self.set_params(**params)
+        # Pytrees sort their keys, and the first free keyword orders the components.
+        self.keywords = tuple(params)
+
+    @property
+    def label(self) -> str:
+        return repr(self.name or getattr(self.fn, "__name__", "term").lstrip("_"))
+
+    def meet(self, x: Any) -> tuple["Term", Encoder]:
+        """The term with whatever it takes from the fitted x fixed, and how it reads any x."""
+        return self, self._encode
+
+    def _encode(self, x: Any) -> Any:
+        return numeric_tree(pick(x, self.on), "x" if self.on is None else f"x[{self.on!r}]")
+
+
+class Model(Part):
+    """y = Φ(x, α)θ + noise. θ holds the terms' coefficients in order, and is unconstrained.
+
+    Example:
+        >>> model = Model(terms.constant(), terms.decays(count=2, lifetime=Free(0.1, 10, log=True)))
+    """
+
+    def __init__(self, *terms: Term, noise: Noise | None = None):
+        for term in terms:
+            if not isinstance(term, Term):
+                raise TypeError(f"Model takes Term objects, one an argument, not {term!r}")
+        if not isinstance(noise, Noise | None):
+            raise TypeError(f"noise must be an object from jaxev.noise, such as White(), not {noise!r}")
+        self.terms = terms
+        self.noise = noise or White()
+
+
+def whole(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None

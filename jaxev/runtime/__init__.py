@@ -1,0 +1,1 @@
+"""Precision, compiled code, chunks, threads and progress. Knows no statistics."""

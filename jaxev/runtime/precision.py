@@ -1,0 +1,50 @@
+"""Float64 whatever JAX's flag says, unless the caller asks for less."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+T = TypeVar("T")
+
+_ADVICE = (
+    "jaxev computes in float64, but it is being traced (by jit, grad or vmap) with JAX's 64-bit mode off. "
+    'Add `jax.config.update("jax_enable_x64", True)` at the start of the program, or pass dtype=jnp.float32.'
+)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_dtype(tree: T, dtype: Any) -> T:
+    """Every floating-point leaf as a JAX array of the given type."""
+
+    def cast(leaf: Any) -> Any:
+        return jnp.asarray(leaf, dtype) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def float_type(dtype: Any) -> np.dtype:
+    if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
+    return np.dtype(np.float64 if dtype is None else dtype)
+
+
+def in_precision(compute: Callable[[np.dtype], T], arguments: Any, dtype: Any) -> T:
+    """Run a pure function's `compute(dtype)`. Concrete results come back in NumPy, where they keep their precision."""
+    dtype = float_type(dtype)
+    too_narrow = dtype == np.float64 and jax.dtypes.canonicalize_dtype(dtype) != dtype
+    if too_narrow and is_traced(arguments):
+        raise TypeError(_ADVICE)
+    with jax.enable_x64(too_narrow or jax.dtypes.canonicalize_dtype(float) == np.float64):
+        with jax.default_matmul_precision("highest"):
+            result = compute(dtype)
+    if not is_traced(result):
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)
+    if too_narrow:
+        raise TypeError(_ADVICE)
+    return result
