@@ -216,9 +216,7 @@ class Dense(Noise):
     scales = ("sigma",)
     correlated = True
 
-    def __init__(
-        self, kernel: Callable[..., Array], sigma: Any = None, *, on: Selector = None, **params: Any
-    ):
+    def __init__(self, kernel: Callable[..., Array], sigma: Any = None, *, on: Selector = None, **params: Any):
         self.kernel, self.on = kernel, on
         self.set_params(sigma=Free() if sigma is None else sigma, **params)
 

@@ -62,9 +62,7 @@ class Prior(Part):
 
 def _known(value: Any, name: str) -> Any:
     if isinstance(value, Free):
-        raise TypeError(
-            f"{name} must be fixed; to tune it, add a term with the same columns and a flat prior"
-        )
+        raise TypeError(f"{name} must be fixed; to tune it, add a term with the same columns and a flat prior")
     return numeric(value, name)
 
 
@@ -128,9 +126,7 @@ class Covariance(Prior):
         if params and self.fn is None:
             raise TypeError(f"Covariance takes parameters, here {list(params)}, only with a function")
         if self.fn is None:
-            params = {
-                "covariance": Free() if matrix is None else covariance_matrix(matrix, "Covariance's matrix")
-            }
+            params = {"covariance": Free() if matrix is None else covariance_matrix(matrix, "Covariance's matrix")}
         self.set_params(mean=_known(mean, "a prior's mean"), **params)
 
     @property

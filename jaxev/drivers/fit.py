@@ -121,13 +121,9 @@ def _shared(model: BoundModel, names: tuple[str, ...], basis: bool) -> tuple[str
         raise ValueError(
             f"shared names {sorted(unknown)}, but the free parameters are {free + ['sigma'] * model.concentrated}"
         )
-    names = tuple(
-        p.name for p in model.layout.parameters if p.name in names or (basis and p.role is Role.BASIS)
-    )
+    names = tuple(p.name for p in model.layout.parameters if p.name in names or (basis and p.role is Role.BASIS))
     if names and len(names) < len(free) and not has_curvature(model):
-        raise ValueError(
-            "with this many parameters, shared must name all of them except a white noise's sigma"
-        )
+        raise ValueError("with this many parameters, shared must name all of them except a white noise's sigma")
     return names
 
 
@@ -138,9 +134,7 @@ def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int)
         grids = ()
     elif common.inputs is not None:
         start = common.start if common.start is not None else np.nanmedian(data.batched.start, axis=0)
-        grids = jax.tree.map(
-            lambda leaf: leaf[0], map_batch(_survey, (model, common.inputs, start), None, rows)
-        )
+        grids = jax.tree.map(lambda leaf: leaf[0], map_batch(_survey, (model, common.inputs, start), None, rows))
     if method.shared:
         chunk, axis_name = max(data.total, 1), AXIS
     else:

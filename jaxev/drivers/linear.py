@@ -51,9 +51,7 @@ def neg_log_profile(design: Any, y: Any, sigma: Any = None, *, dtype: Any = None
     return _call(_profile, _Linear(design, y, sigma), dtype)
 
 
-def neg_log_evidence(
-    design: Any, y: Any, sigma: Any, prior_cov: Any, prior_mean: Any = 0, *, dtype: Any = None
-) -> Any:
+def neg_log_evidence(design: Any, y: Any, sigma: Any, prior_cov: Any, prior_mean: Any = 0, *, dtype: Any = None) -> Any:
     """−log Z = −log N(y | Φμ, ΦΣθΦᵀ + σ²I) (Eq. 60, with its constant). M may exceed N.
 
     Example:
@@ -120,9 +118,7 @@ def _check(design: Any, y: Any, sigma: Any, prior_cov: Any, prior_mean: Any) -> 
             need = "as many points as columns" if rows < size else "sigma, or more points than columns"
             raise ValueError(f"design has {rows} rows and {size} columns, but a flat prior needs {need}")
     elif sigma is None:
-        raise ValueError(
-            "sigma has no closed-form optimum under a Gaussian prior: give it, or tune it with fit"
-        )
+        raise ValueError("sigma has no closed-form optimum under a Gaussian prior: give it, or tune it with fit")
     elif prior_cov.shape not in [(), (size,), (size, size)]:
         raise ValueError(f"prior_cov has shape {prior_cov.shape}, but design has {size} columns")
     elif prior_cov.ndim == 2:
@@ -155,9 +151,7 @@ def _terms(linear: _Linear) -> CostTerms:
         solution, rss, variance = _solve(linear, rows - size)
         terms = criteria.cost_terms(rss, solution.log_det, rows - size, variance)
         singular = solution.singular > 0
-        return CostTerms(
-            *(jnp.where(singular, limit, t) for limit, t in zip((0, -jnp.inf, 0), terms, strict=True))
-        )
+        return CostTerms(*(jnp.where(singular, limit, t) for limit, t in zip((0, -jnp.inf, 0), terms, strict=True)))
     solution, rss, variance = _solve(linear, rows)
     log_det = solution.log_det + rows / 2 * jnp.log(variance)
     return criteria.cost_terms(rss / variance, log_det, rows, jnp.ones_like(variance))
@@ -170,29 +164,21 @@ def _integrated(linear: _Linear) -> Array:
 
 def _profile(linear: _Linear) -> Array:
     solution, rss, variance = _solve(linear, len(linear.y))
-    return jnp.where(
-        solution.singular, jnp.nan, criteria.neg_log(rss, jnp.zeros_like(rss), len(linear.y), variance)
-    )
+    return jnp.where(solution.singular, jnp.nan, criteria.neg_log(rss, jnp.zeros_like(rss), len(linear.y), variance))
 
 
 def _over_sigma(linear: _Linear) -> Array:
     rows, size = linear.design.shape
     solution, rss, _ = _solve(linear, rows - size)
-    return jnp.where(
-        solution.singular, -jnp.inf, criteria.neg_log_over_sigma(rss, solution.log_det, rows - size)
-    )
+    return jnp.where(solution.singular, -jnp.inf, criteria.neg_log_over_sigma(rss, solution.log_det, rows - size))
 
 
 def _posterior(linear: _Linear) -> Posterior:
     rows, size = linear.design.shape
     solution, _, variance = _solve(linear, rows - size)
-    found = Posterior(
-        solution.mean, solution.cov * variance, solution.root * jax.lax.stop_gradient(variance) ** 0.5
-    )
+    found = Posterior(solution.mean, solution.cov * variance, solution.root * jax.lax.stop_gradient(variance) ** 0.5)
     return (
-        found
-        if linear.prior_cov is not None
-        else Posterior(*(jnp.where(solution.singular, jnp.nan, v) for v in found))
+        found if linear.prior_cov is not None else Posterior(*(jnp.where(solution.singular, jnp.nan, v) for v in found))
     )
 
 

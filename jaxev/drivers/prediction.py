@@ -38,14 +38,8 @@ def predict(
         rows = count_rows(inputs, x, len(batch))
         weighted = data.common.merge(data.batched).yerr is not None
         if yerr is None and weighted and (noise or (model.noise.correlated and model.noise.levelled)):
-            raise ValueError(
-                "the fit had error bars, so this prediction needs those of the new points: pass yerr"
-            )
-        yerr = (
-            None
-            if yerr is None
-            else np.broadcast_to(error_bars(yerr, (*data.shape, rows)), (*data.shape, rows))
-        )
+            raise ValueError("the fit had error bars, so this prediction needs those of the new points: pass yerr")
+        yerr = None if yerr is None else np.broadcast_to(error_bars(yerr, (*data.shape, rows)), (*data.shape, rows))
         own, common = (inputs, None) if batched_x else (None, inputs)
         own = jax.tree.map(lambda leaf: leaf.reshape(data.total, *leaf.shape[len(data.shape) :]), (own, yerr))
         # Only correlated noise looks at the fitted data again.
@@ -85,7 +79,5 @@ def draw(mean: np.ndarray, cov: np.ndarray, draws: int, seed: int) -> np.ndarray
     unit = np.where(scale > 0, scale, 1)
     values, vectors = np.linalg.eigh(np.nan_to_num(cov / unit[..., None] / unit[..., None, :]))
     root = scale[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
-    white = np.random.default_rng(seed).standard_normal(
-        (*mean.shape[:-1], whole(draws, "draws"), mean.shape[-1])
-    )
+    white = np.random.default_rng(seed).standard_normal((*mean.shape[:-1], whole(draws, "draws"), mean.shape[-1]))
     return mean[..., None, :] + white @ root.mT

@@ -94,9 +94,7 @@ def tune(
 def _one_data_set(model: Model, x: Any, y: Any, **options: Any) -> tuple[BoundModel, Arrays]:
     data = prepare(model, x, y, **options)
     if data.shape:
-        raise ValueError(
-            f"y must have shape (N,), not {(*data.shape, data.binding.rows)}: use jax.vmap, or fit"
-        )
+        raise ValueError(f"y must have shape (N,), not {(*data.shape, data.binding.rows)}: use jax.vmap, or fit")
     return data.binding.model, data.common._replace(y=data.batched.y[0])
 
 

@@ -50,9 +50,7 @@ class Fit:
 
     def _named(self, entries: np.ndarray) -> dict[str, Any]:
         model, entries = self._data.binding.model, self._batch(entries)
-        return model.layout.unflatten(entries) | (
-            {"sigma": entries[..., -1][()]} if model.concentrated else {}
-        )
+        return model.layout.unflatten(entries) | ({"sigma": entries[..., -1][()]} if model.concentrated else {})
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -128,9 +126,7 @@ class Fit:
     @property
     def counts(self) -> dict[Status, int]:
         """The number of data sets with each status."""
-        return dict(
-            zip(Status, np.bincount(self._estimate.status, minlength=len(Status)).tolist(), strict=True)
-        )
+        return dict(zip(Status, np.bincount(self._estimate.status, minlength=len(Status)).tolist(), strict=True))
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
         """The lower and upper ends for each parameter and for "theta", from Student's t if the noise was tuned."""
@@ -176,9 +172,7 @@ class Fit:
     def draw_theta(self, draws: int = 1000, *, seed: int = 0, given_params: bool = False) -> np.ndarray:
         """Gaussian draws of θ, of shape (..., draws, M), with the covariance in `cov` or else in `posterior`."""
         size = self.theta.shape[-1]
-        return draw(
-            self.theta, self.posterior.cov if given_params else self.cov[..., :size, :size], draws, seed
-        )
+        return draw(self.theta, self.posterior.cov if given_params else self.cov[..., :size, :size], draws, seed)
 
     def draw(self, x: Any, draws: int = 1000, *, seed: int = 0, **options: Any) -> np.ndarray:
         """Draws of f(x), of shape (..., draws, points). The options are `predict`'s."""
@@ -197,9 +191,7 @@ class Fit:
         if not self.shape:
             raise TypeError("a fit of one data set cannot be indexed; its parameters are in .params")
         chosen = np.asarray(np.arange(self._data.total).reshape(self.shape)[index])
-        batched, estimate = jax.tree.map(
-            lambda leaf: leaf[chosen.ravel()], (self._data.batched, self._estimate)
-        )
+        batched, estimate = jax.tree.map(lambda leaf: leaf[chosen.ravel()], (self._data.batched, self._estimate))
         return Fit(self._data._replace(shape=chosen.shape, batched=batched), estimate)
 
     def __repr__(self) -> str:
@@ -214,15 +206,11 @@ class Fit:
             if not usable.any():
                 return title
             columns = dict(
-                zip(
-                    ("median", "16%", "84%"), np.percentile(values[usable], [50, 16, 84], axis=0), strict=True
-                )
+                zip(("median", "16%", "84%"), np.percentile(values[usable], [50, 16, 84], axis=0), strict=True)
             )
             columns["median stderr"] = np.median(errors[usable], axis=0)
         else:
             title = f"Fit by {self.kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
             columns = {"value": values[0], "stderr": errors[0]}
-        notes = [
-            f"{status.name}: {status.message}" for status, count in counts.items() if count and not status.ok
-        ]
+        notes = [f"{status.name}: {status.message}" for status, count in counts.items() if count and not status.ok]
         return "\n".join([title, table(self.names, columns, most=_SHOWN), *notes])

@@ -41,9 +41,7 @@ def simulate(
 def trial_range(trials: int | range) -> range:
     trials = trials if isinstance(trials, range) else range(whole(trials, "trials"))
     if not trials or trials.step != 1 or trials.start < 0 or trials.stop > 2**32:
-        raise ValueError(
-            f"trials must be a positive number or a range of consecutive ones below 2**32, not {trials}"
-        )
+        raise ValueError(f"trials must be a positive number or a range of consecutive ones below 2**32, not {trials}")
     return trials
 
 
@@ -65,32 +63,22 @@ class Simulator:
         if theta is None:
             if not all(isinstance(block.prior, Fixed) for block in model.filled):
                 raise ValueError(f'truth lacks "theta", the {model.size} coefficients')
-            theta = np.concatenate(
-                [[], *(np.broadcast_to(b.prior.params["value"], b.size) for b in model.filled)]
-            )
+            theta = np.concatenate([[], *(np.broadcast_to(b.prior.params["value"], b.size) for b in model.filled)])
         theta = np.ravel(numeric(theta, 'truth["theta"]'))
         if theta.size != model.size:
-            raise ValueError(
-                f'truth["theta"] has {theta.size} values, but the model has {model.size} columns'
-            )
+            raise ValueError(f'truth["theta"] has {theta.size} values, but the model has {model.size} columns')
         fixed = model.noise.params.get("sigma")
-        if isinstance(fixed, np.ndarray) and not np.isclose(
-            truth.pop("sigma", fixed), fixed, rtol=1e-9, atol=0
-        ):
+        if isinstance(fixed, np.ndarray) and not np.isclose(truth.pop("sigma", fixed), fixed, rtol=1e-9, atol=0):
             raise ValueError(f"truth gives another sigma than the model's, which is fixed at {fixed}")
 
         # Given θ, the parameters of its prior do not affect the data, so they may be left out.
-        needed = tuple(
-            p for p in model.layout.parameters if p.name in truth or p.role is Role.BASIS or not p.terms
-        )
+        needed = tuple(p for p in model.layout.parameters if p.name in truth or p.role is Role.BASIS or not p.terms)
         values = named_values(Layout(needed), truth, "truth")
         params = np.ones(model.layout.size)
         for parameter in needed:
             value = values[parameter.name]
             value = value[np.tril_indices(len(value))] if parameter.role is Role.MATRIX else value
-            params[model.layout.slices[parameter.name]] = np.concatenate(
-                [np.ravel(v) for v in jax.tree.leaves(value)]
-            )
+            params[model.layout.slices[parameter.name]] = np.concatenate([np.ravel(v) for v in jax.tree.leaves(value)])
         if not np.isfinite(params).all() or not np.isfinite(theta).all():
             raise ValueError("truth must hold finite numbers")
         return [parameter.name for parameter in needed], Truth(params, theta)

@@ -86,19 +86,13 @@ class Study:
         parts = sorted((self, *others), key=lambda part: part.trials.start)
         for before, after in zip(parts, parts[1:], strict=False):
             same = before.truth.keys() == after.truth.keys() and before.seed == after.seed
-            if not same or not all(
-                np.array_equal(before.truth[name], after.truth[name]) for name in before.truth
-            ):
+            if not same or not all(np.array_equal(before.truth[name], after.truth[name]) for name in before.truth):
                 raise ValueError("only studies with the same truth and seed can be merged")
             if before.trials.stop != after.trials.start:
-                raise ValueError(
-                    f"the trials must join up without overlap, but are {before.trials} and {after.trials}"
-                )
+                raise ValueError(f"the trials must join up without overlap, but are {before.trials} and {after.trials}")
         kept = [(part.estimates, part.stderr, part.status) for part in parts]
         whole = all(part.status is not None for part in parts)
-        estimates, stderr, status = (
-            jax.tree.map(lambda *a: np.concatenate(a), *kept) if whole else (None,) * 3
-        )
+        estimates, stderr, status = jax.tree.map(lambda *a: np.concatenate(a), *kept) if whole else (None,) * 3
         return replace(
             self,
             trials=range(parts[0].trials.start, parts[-1].trials.stop),
@@ -106,9 +100,7 @@ class Study:
             estimates=estimates,
             stderr=stderr,
             status=status,
-            _tallies={
-                name: reduce(Tally.merge, (part._tallies[name] for part in parts)) for name in self.truth
-            },
+            _tallies={name: reduce(Tally.merge, (part._tallies[name] for part in parts)) for name in self.truth},
         )
 
     def __repr__(self) -> str:
@@ -121,14 +113,9 @@ class Study:
             "truth": self.truth, "bias": self.bias, "± bias": self.bias_error, "MSE": self.mse,
             "± MSE": self.mse_error, "bound": self.bound, "coverage": self.coverage,
         }  # fmt: skip
-        shown = {
-            title: [f"{v:.4g}" for name in self.truth for v in np.ravel(c[name])]
-            for title, c in columns.items()
-        }
+        shown = {title: [f"{v:.4g}" for name in self.truth for v in np.ravel(c[name])] for title, c in columns.items()}
         failures = ", ".join(f"{n} {status.name}" for status, n in self.counts.items() if n and not status.ok)
-        title = f"Study of {len(self.trials)} trials, {self.failed} failed" + (
-            f" ({failures})" if failures else ""
-        )
+        title = f"Study of {len(self.trials)} trials, {self.failed} failed" + (f" ({failures})" if failures else "")
         return f"{title}\n{table(names, shown, most=40)}"
 
 
@@ -163,9 +150,7 @@ def study(
     """
     trials = trial_range(trials)
     if fit_options.get("shared") or fit_options.get("batched_x"):
-        raise ValueError(
-            "a study's trials are independent and have one x, so shared and batched_x do not apply"
-        )
+        raise ValueError("a study's trials are independent and have one x, so shared and batched_x do not apply")
     simulator = Simulator(model, x, truth, seed, fit_options.get("yerr"))
     truth, bound = simulator.truth_and_bound()
     size = max(_BLOCK_POINTS * (1 if jax.default_backend() == "cpu" else 8) // simulator.rows, 2)
@@ -174,9 +159,7 @@ def study(
         for start in range(0, len(trials), size):
             block = trials[start : start + size]
             options = _options_for(fit_options, truth, slice(start, start + size))
-            result = fit_quietly(
-                fit_model or model, x, simulator.draw(block), progress=progress, lone=False, **options
-            )
+            result = fit_quietly(fit_model or model, x, simulator.draw(block), progress=progress, lone=False, **options)
             parts.append(_summarise(result, block, seed, truth, bound, keep))
             parts = parts if keep else [parts[0].merge(*parts[1:])]
     whole = parts[0].merge(*parts[1:])

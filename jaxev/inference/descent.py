@@ -73,11 +73,9 @@ def descend(
         best = select(better, point, last)
 
         distance, pole = _distances(best, box)
-        reached = distance <= tolerance**2 + (4 * best.blur) ** 2
+        reached = distance <= tolerance**2 + (jnp.where(value < last.value, 0.5, 8) * best.blur) ** 2
         moved = _length(best, state.z - last.z)
-        stalled = ~first & (
-            moved <= jnp.where(better, 1e-3 * tolerance, jnp.maximum(tolerance / 10, 1e-5)) ** 2
-        )
+        stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, jnp.maximum(tolerance / 10, 1e-5)) ** 2)
         # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
         runaway = ~reached & ((stalled & ~(pole < _KINK)) | (stop_at_poles & (pole > 1e8)))
         converged = (reached | (stalled & (distance < _KINK) & ~runaway)) & (finite | ~first)
@@ -91,11 +89,7 @@ def descend(
             value=value,
             grad=point.gradient,
             value_fn=_value_function(evaluate, box),
-            **(
-                {}
-                if optimizer or best.curvature is None
-                else dict(curvature=point.curvature, slack=slack, box=box)
-            ),
+            **({} if optimizer or best.curvature is None else dict(curvature=point.curvature, slack=slack, box=box)),
         )
         return _State(box.clip(state.z + updates), Descent(best, steps, converged, runaway), memory, running)
 

@@ -52,9 +52,7 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     pool = Pool(problem.valid if shared.any() else None)
     cost = problem.marginal(model.values(space.natural(point.z))).cost if shared.any() else point.value
 
-    tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(
-        jnp.ones((), cost.dtype)
-    )
+    tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(jnp.ones((), cost.dtype))
     spare = jnp.maximum(problem.points - model.flat - tuned, 1).astype(cost.dtype)
     counted = model.noise_is_free and point.curvature is not None
     inflation = problem.dof / spare if counted else jnp.ones_like(cost)
@@ -92,9 +90,7 @@ def _covariance(point: Point, space: Space) -> tuple[Array, Array]:
     covariance = solve_free(point.curvature, identity, free)
     inflation = diagonal(covariance) * scale
     inside = space.box.free(point.z, point.gradient)
-    determined = jnp.all(inflation < 1 / (1e3 * epsilon(scale))) & jnp.all(
-        (scale > 0) | ~layout.basis | ~inside
-    )
+    determined = jnp.all(inflation < 1 / (1e3 * epsilon(scale))) & jnp.all((scale > 0) | ~layout.basis | ~inside)
     return covariance + identity * jnp.where(free, 0, reciprocal(jnp.abs(scale))), determined
 
 
@@ -103,9 +99,9 @@ def _reported_covariance(
 ) -> Array:
     layout, linear = problem.model.layout, point.details
     if layout.mask(lambda parameter: parameter.role is Role.MATRIX).any():
-        jacobian = jax.jacfwd(
-            lambda z: jnp.where(layout.scales, space.natural(z), layout.reported(space.natural(z)))
-        )(point.z)
+        jacobian = jax.jacfwd(lambda z: jnp.where(layout.scales, space.natural(z), layout.reported(space.natural(z))))(
+            point.z
+        )
     else:
         jacobian = jnp.eye(layout.size, dtype=spare.dtype) * space.stretch(point.z)
     if problem.model.concentrated:

@@ -86,9 +86,7 @@ def _families(layout: Layout, shapes: tuple[tuple[int, int], ...]) -> tuple[Fami
     for (terms, each), parameters in sorted(grouped.items(), key=lambda item: not item[0][1]):
         if sum(shapes[term][1] * (1 if each else shapes[term][0]) for term in terms) > _WIDEST:
             continue
-        shared = [
-            p for p in searched if p not in parameters and p not in opened and set(p.terms) & set(terms)
-        ]
+        shared = [p for p in searched if p not in parameters and p not in opened and set(p.terms) & set(terms)]
         shared = [p for p in shared if set(p.terms) >= set(terms)]
         if each and shared:
             found.append(Family((*parameters, *shared), terms, 1, each, opening=True))

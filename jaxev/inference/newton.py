@@ -21,8 +21,10 @@ class NewtonState(NamedTuple):
     gradient: Array
     curvature: Array
     correction: Array
-    """What the given curvature lacks, learnt from changes in the gradient."""
+    """C, such that C H Cᵀ explains the changes in the gradient better than the given curvature H."""
     damping: Array
+    trust: Array
+    """The longest step, as a multiple of the box's reach."""
     shrink: Array
     """How much shorter the next step will be if this one fails."""
 
@@ -45,51 +47,53 @@ def damped_newton() -> optax.GradientTransformationExtraArgs:
     """
 
     def init(params: Any) -> NewtonState:
-        zeros, zero = jnp.zeros((len(params),) * 2, params.dtype), jnp.zeros((), params.dtype)
-        return NewtonState(params, zero + jnp.inf, jnp.zeros_like(params), zeros, zeros, zero, zero + 2)
+        identity, one = jnp.eye(len(params), dtype=params.dtype), jnp.ones((), params.dtype)
+        return NewtonState(params, one * jnp.inf, 0 * params, 0 * identity, identity, 0 * one, one, 2 * one)
 
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Array, NewtonState]:
-        state = _learn(state, params, extra["value"], updates, extra["curvature"], extra["slack"])
+        new = state._replace(params=params, value=extra["value"], gradient=updates, curvature=extra["curvature"])
+        state = _learn(state, new, extra["slack"], extra["box"])
         return _target(state, extra["box"]) - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _learn(
-    old: NewtonState, params: Array, value: Array, gradient: Array, curvature: Array, slack: Array
-) -> NewtonState:
-    step = params - old.params
-    accepted = value <= old.value + slack
-    pushed = matmul((old.curvature + curvature) / 2 + old.correction, step)
-    change = gradient - old.gradient
-    expected, observed = jnp.sum(step * pushed), jnp.sum(step * change)
+def _learn(old: NewtonState, new: NewtonState, slack: Array, box: Box) -> NewtonState:
+    step = new.params - old.params
+    accepted = new.value <= old.value + slack
     length = jnp.sum(step * matmul(old.curvature, step))
 
-    # The BFGS update, on the corrected curvature.
-    learnt = old.correction + change[:, None] * change / observed - pushed[:, None] * pushed / expected
-    telling = (length < _NEAR) & (observed > 0.05 * expected) & (expected > 0)
-    correction = jnp.where(telling, learnt, jnp.where(accepted, 0, old.correction))
+    # The BFGS update in product form, which keeps any curvature positive definite.
+    turned = matmul(step, old.correction)
+    pushed = matmul(old.correction, matmul((old.curvature + new.curvature) / 2, turned))
+    change = new.gradient - old.gradient
+    expected, observed = jnp.sum(step * pushed), jnp.sum(step * change)
+    learnt = old.correction + (change / jnp.sqrt(expected * observed) - pushed / expected)[:, None] * turned
+    steady = jnp.abs(jnp.sum(step * matmul(new.curvature, step)) - length) < length / 2
+    telling = (length < _NEAR) & steady & (observed > 0.05 * expected) & (expected > 0)
+    correction = jnp.where(telling, learnt, jnp.eye(len(step), dtype=step.dtype))
 
-    gain = (old.value - value + slack) / (-jnp.sum(step * old.gradient) - length / 2)
+    gain = (old.value - new.value + slack) / (-jnp.sum(step * old.gradient) - length / 2)
     relaxed = old.damping * jnp.where(gain > 0.75, 0.2, jnp.where(gain > 0.25, 0.6, 1.0))
+    stretched = jnp.max(jnp.abs(step) / box.reach(old.params)) > old.trust / 2
+    trust = old.trust * jnp.where(stretched & (gain > 0.5), 1.4, 1)
     # The damping that shortens the failed step by `shrink`, however the curvature is conditioned.
     stiffness = length / jnp.sum(step**2 * diagonal(old.curvature))
     raised = old.shrink * old.damping + (old.shrink - 1) * jnp.where(stiffness > 0, stiffness, 1e-8)
     return select(
         accepted,
-        NewtonState(params, value, gradient, curvature, correction, relaxed, jnp.full_like(old.shrink, 2)),
-        old._replace(correction=correction, damping=raised, shrink=jnp.minimum(2 * old.shrink, 8)),
+        new._replace(correction=correction, damping=relaxed, trust=trust, shrink=jnp.full_like(old.shrink, 2)),
+        old._replace(correction=correction, damping=raised, trust=jnp.where(stretched, old.trust/2, old.trust), shrink=jnp.minimum(2 * old.shrink, 8)),
     )
 
 
 def _target(state: NewtonState, box: Box) -> Array:
     scale = diagonal(state.curvature)
-    free = box.free(state.params, state.gradient)
-    stiff = jnp.maximum(scale, jnp.abs(state.gradient) / box.reach) * (1 + state.damping)
-    damped = state.curvature + jnp.eye(len(scale), dtype=scale.dtype) * jnp.where(
-        scale == 0, 0, stiff - scale
-    )
-    step = solve_free(damped + state.correction, -state.gradient[None], free)[0]
-    # A matrix that is not positive definite gives no step: go downhill along each axis instead.
-    downhill = jnp.where(free & (scale > 0), -state.gradient / (len(scale) * stiff), 0)
+    free = box.free(state.params, state.gradient) & (scale != 0)
+    curvature = matmul(matmul(state.correction, state.curvature), state.correction.T)
+    # The second term keeps each coordinate within its reach, and vanishes at the optimum.
+    stiffening = state.damping * jnp.abs(scale) + jnp.abs(state.gradient) / (state.trust * box.reach(state.params))
+    step = solve_free(curvature + jnp.eye(len(scale), dtype=scale.dtype) * stiffening, -state.gradient[None], free)[0]
+    # A matrix that rounding has made indefinite gives no step: go downhill along each axis instead.
+    downhill = jnp.where(free, -state.gradient / (len(scale) * (jnp.abs(scale) + stiffening)), 0)
     return box.clip(state.params + jnp.where(jnp.all(jnp.isfinite(step)), step, downhill))

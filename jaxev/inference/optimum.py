@@ -129,9 +129,7 @@ def _finish(
     if shared.any() and not shared.all():
         result = descend_from(z, valid)
     else:
-        entries = np.unique(
-            np.concatenate([family.entries(model.layout).ravel() for family in families(model)])
-        )
+        entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
         rough = valid & jnp.any(jnp.array([grid.rough for grid in grids]))
         result = settle(descend_from, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
     return result._replace(converged=result.converged & jnp.all(jnp.array([grid.resolved for grid in grids])))

@@ -23,9 +23,7 @@ def ordering(model: BoundModel, natural: Array) -> Ordering:
     entries, columns = np.arange(layout.size), np.arange(model.size)
     for terms in _linked(model):
         own = [p for p in layout.parameters if p.components and set(p.terms) <= terms]
-        priors = [
-            p for p in layout.parameters if p.role is not Role.BASIS and set(p.terms) & terms and p.size > 1
-        ]
+        priors = [p for p in layout.parameters if p.role is not Role.BASIS and set(p.terms) & terms and p.size > 1]
         alike = all(model.blocks[term].prior.exchangeable for term in terms)
         if not alike or not all(p.uniform for p in own + priors) or any(len(p.terms) > 1 for p in priors):
             continue

@@ -70,9 +70,7 @@ def evaluator(problem: Problem, space: Space) -> Callable[[Array], Point]:
     return lambda z: general(problem, space, z)
 
 
-def projected(
-    problem: Problem, space: Space, z: Array, *, penalised: bool, active: Array | None = None
-) -> Point:
+def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, active: Array | None = None) -> Point:
     """The cost in the basis parameters alone, from one factorisation of [Φ | derivatives of columns | y].
 
     Without the penalty term it has no poles. Columns that are not `active` are left out.
@@ -85,9 +83,7 @@ def projected(
     rows = [whitening.whiten(slope.rows) for slope in slopes]
     if active is not None:
         columns = masked(columns, active)
-        rows = [
-            jnp.where(active[slope.columns, None], row, 0) for slope, row in zip(slopes, rows, strict=True)
-        ]
+        rows = [jnp.where(active[slope.columns, None], row, 0) for slope, row in zip(slopes, rows, strict=True)]
     priors = model.priors(values, y.dtype)
     found = regress(columns, [*rows, centred(columns, y, priors)[None]], priors)
     theta = found.coefficients[-1] + prior_mean(priors, y)
@@ -112,9 +108,7 @@ def projected(
     linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), exact, found.singular > 0)
     curvature = jnp.where(moves & moves[:, None], curvature / variance, 0)
     gradient += jnp.where(exact, 0, volume_gradient) if penalised else 0
-    return Point(
-        z, value, gradient, curvature, volume_gradient, _blur(z, curvature, linear, found.norms), linear
-    )
+    return Point(z, value, gradient, curvature, volume_gradient, _blur(z, curvature, linear, found.norms), linear)
 
 
 def masked(columns: Any, active: Array) -> list[Array]:
@@ -164,12 +158,8 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
             block, slope = _average_information(problem, space, z, marginal, system, whitening)
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
-    linear = Linear(
-        solution.mean, solution.root, sensitivity, variance, variance_slope, exact, solution.singular > 0
-    )
-    return Point(
-        z, value, gradient, curvature, volume_gradient, _blur(z, curvature, linear, solution.norms), linear
-    )
+    linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, exact, solution.singular > 0)
+    return Point(z, value, gradient, curvature, volume_gradient, _blur(z, curvature, linear, solution.norms), linear)
 
 
 def _embed(block: Array, chosen: np.ndarray) -> Array:
@@ -218,9 +208,7 @@ def _average_information(
         values = model.values(space.natural(z))
         spread = residual
         if problem.compressed is None:
-            spread = whitening.whiten(problem.whitening(values).times(whitening.transposed(residual))[None])[
-                0
-            ]
+            spread = whitening.whiten(problem.whitening(values).times(whitening.transposed(residual))[None])[0]
         return spread * (model.noise.level(values) / level)
 
     def prior_part(z: Array) -> Array:

@@ -41,9 +41,7 @@ class Pool(NamedTuple):
         return Point(point.z, value, gradient, curvature, volume, blur, point.details)
 
 
-def descend_together(
-    evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray, pool: Pool, **options: Any
-) -> Descent:
+def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray, pool: Pool, **options: Any) -> Descent:
     """Descend in the shared coordinates, with each data set's own at their optimum for every trial value.
 
     The curvature that comes back inverts to the covariance of one data set's coordinates in the joint fit.
@@ -59,9 +57,7 @@ def descend_together(
 
     def outer(common: Array) -> Point:
         start = z.at[shared].set(common)
-        inner = descend(
-            evaluate, start, box.holding(shared, start), tolerance=1e-7, max_steps=100, enabled=pool.valid
-        )
+        inner = descend(evaluate, start, box.holding(shared, start), tolerance=1e-7, max_steps=100, enabled=pool.valid)
         point = inner.point
         taken, followed = own_part(point)
         curvature, volume = (

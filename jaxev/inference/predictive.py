@@ -48,9 +48,7 @@ def predictive(
 
         def columns(entries: Array) -> Array:
             moved = reported_values(model, estimate.params.at[basis].set(entries))
-            return jnp.concatenate(
-                [jnp.zeros((0, len(like)), like.dtype), *model.columns(moved, terms, like)]
-            )
+            return jnp.concatenate([jnp.zeros((0, len(like)), like.dtype), *model.columns(moved, terms, like)])
 
         slopes = jax.jacfwd(lambda entries: matmul(estimate.theta, columns(entries)))(estimate.params[basis])
         return jnp.concatenate([columns(estimate.params[basis]), slopes.T])
@@ -63,9 +61,7 @@ def predictive(
         known = linearised(fitted.inputs.terms, fitted.y)
         residual = fitted.y - matmul(estimate.theta, known[: model.size])
         new = (inputs.noise, yerr)
-        carried, left = _condition(
-            fitted, values, jnp.concatenate([known, residual[None]]), new, request.full_cov
-        )
+        carried, left = _condition(fitted, values, jnp.concatenate([known, residual[None]]), new, request.full_cov)
         rows, mean = rows - carried[:-1], mean + carried[-1]
         # A process with a white part beside it belongs to the curve; one without is the noise.
         extra += level * left if request.noise or not model.noise.levelled else 0
@@ -92,9 +88,7 @@ def predictive(
 def _condition(fitted: Problem, values: Values, rows: Array, new: Any, full_cov: bool) -> tuple[Array, Array]:
     """What each row, taken as noise at the fitted points, predicts at the new ones; and the covariance that is left."""
     noise, whitening = fitted.model.noise, fitted.whitening(values)
-    times = (
-        jnp.arange(len(fitted.y), dtype=rows.dtype) if fitted.inputs.noise is None else fitted.inputs.noise
-    )
+    times = jnp.arange(len(fitted.y), dtype=rows.dtype) if fitted.inputs.noise is None else fitted.inputs.noise
     old, rows = (times, fitted.yerr), whitening.whiten(rows)
 
     def links(point: Any, others: Any) -> Array:

@@ -29,9 +29,7 @@ def settle(
     def attempt(state: tuple[Array, ...]) -> tuple:
         turn, idle, start, promising, best = state
         trial = descend(start, promising)
-        better = (turn == 0) | (
-            (trial.point.value < best.point.value - 1e-6) & (trial.converged | ~best.converged)
-        )
+        better = (turn == 0) | ((trial.point.value < best.point.value - 1e-6) & (trial.converged | ~best.converged))
         idle = jnp.where(better & (trial.point.value < best.point.value - 2e-3), 0, idle + 1)
         best = select(better, trial, best)
         going = rough & (idle < len(entries)) & (turn < _ROUNDS * len(entries))

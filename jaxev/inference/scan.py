@@ -70,9 +70,7 @@ def scan(
     amplitudes = prior_mean(model.priors(values, dtype), problem.y)[jnp.asarray(family.columns(model))[slot]]
 
     def score(block: Array, kept: Shortlist) -> Shortlist:
-        units = lattice(
-            (block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.count.astype(dtype), len(logs)
-        )
+        units = lattice((block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.count.astype(dtype), len(logs))
         points = from_axis(grid.place(units), logs)
         candidates = jax.vmap(
             lambda point: family.candidate(model, problem.inputs.terms, problem.y, values, slot, point)
@@ -108,8 +106,6 @@ def _fall(cross: Array, own: Array, known: np.ndarray, amplitudes: Array) -> Arr
 def _best(grid: Grid, units: Array, gains: Array) -> Shortlist:
     def take(gains: Array, _: None) -> tuple[Array, Shortlist]:
         winner = jnp.argmax(gains)
-        return jnp.where(near(grid, units, units[winner]), -jnp.inf, gains), Shortlist(
-            units[winner], gains[winner]
-        )
+        return jnp.where(near(grid, units, units[winner]), -jnp.inf, gains), Shortlist(units[winner], gains[winner])
 
     return lax.scan(take, gains, length=KEPT)[1]

@@ -51,15 +51,11 @@ def unplaced(problem: Problem) -> np.ndarray:
     return columns
 
 
-def search(
-    problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, fresh: Array | bool
-) -> Array:
+def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, fresh: Array | bool) -> Array:
     """The best basin found. Unless `fresh`, the components start where z has them."""
     found = families(problem.model)
     visits = np.array([(i, slot) for i, family in enumerate(found) for slot in range(family.slots)])
-    proposers = [
-        partial(_propose, f, grid, problem, space, pool) for f, grid in zip(found, grids, strict=True)
-    ]
+    proposers = [partial(_propose, f, grid, problem, space, pool) for f, grid in zip(found, grids, strict=True)]
 
     def visit(state: _State, where: Array) -> tuple[_State, None]:
         proposals = lax.switch(where[0], proposers, state, where[1])
@@ -76,13 +72,9 @@ def search(
         def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
             rank, state = carry
             start, enabled = proposals.z[rank], hopeful(carry)
-            point = descend(
-                basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled
-            ).point
+            point = descend(basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled).point
             moved = state.moved | (point.value < state.value - _WORTHWHILE)
-            return rank + 1, select(
-                point.value < state.value, _State(point.z, active, point.value, moved), state
-            )
+            return rank + 1, select(point.value < state.value, _State(point.z, active, point.value, moved), state)
 
         state = state._replace(active=active, value=jnp.where(placed, state.value, jnp.inf))
         return lax.while_loop(hopeful, attempt, (jnp.array(0), state))[1], None
@@ -108,16 +100,12 @@ def _propose(
     values = model.values(natural)
     rest = fit_rest(problem, values, state.active & ~columns)
     variance = problem.variance(rest.rss, values)
-    units, gains = scan(
-        family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance))
-    )
+    units, gains = scan(family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance)))
 
     # A candidate can be half a cell from its optimum, which costs it this share of its gain.
     loss = min(len(logs) * ANGLE**2 / 2, 0.5)
     share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
-    hopes = (
-        pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share)) - 1
-    )
+    hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share)) - 1
     hopes += pool.sum(rest.whitening.log_det)
     here = near(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs)))
     placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)

@@ -61,18 +61,10 @@ def cramer_rao(problem: Problem, truth: Truth) -> Truth:
     def expected_cost(entries: Array) -> Array:
         moved = _values(problem, truth.params.at[of_noise].set(entries))
         other, ratio = problem.whitening(moved), model.noise.level(moved) / level
-        return (
-            other.log_det
-            + problem.points / 2 * jnp.log(ratio)
-            + jnp.sum(other.whiten(noises) ** 2) / (2 * ratio)
-        )
+        return other.log_det + problem.points / 2 * jnp.log(ratio) + jnp.sum(other.whiten(noises) ** 2) / (2 * ratio)
 
-    information = information.at[np.ix_(of_noise, of_noise)].set(
-        jax.hessian(expected_cost)(truth.params[of_noise])
-    )
-    known = np.repeat(
-        [isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks]
-    ).astype(bool)
+    information = information.at[np.ix_(of_noise, of_noise)].set(jax.hessian(expected_cost)(truth.params[of_noise]))
+    known = np.repeat([isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks]).astype(bool)
     free = jnp.asarray(np.concatenate([np.ones(model.layout.size, bool), ~known]))
     bound = diagonal(solve_free(information, jnp.eye(len(free), dtype=dtype), free))
     bound = jnp.where(free & ~((bound > 0) & (bound * diagonal(information) < 1e13)), jnp.inf, bound)

@@ -10,14 +10,19 @@ from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Layout
 from jaxev.model.part import Part
 
-_LOG_REACH = 3.0
+_REACH, _LOG_REACH = 0.3, 3.0
 
 
 class Box(NamedTuple):
     lower: Array
     upper: Array
-    reach: Array
-    """The longest step that a quadratic model of the cost is trusted for."""
+    linear: Array
+    """Which coordinates are not logarithmic."""
+
+    def reach(self, z: Array) -> Array:
+        """The longest first step from z. Short steps keep a start in its basin, and components in their order."""
+        size = jnp.where(jnp.isfinite(self.upper - self.lower), 1, jnp.abs(z) + 0.01)
+        return jnp.where(self.linear, _REACH * size, _LOG_REACH)
 
     def clip(self, z: Array) -> Array:
         return jnp.clip(z, self.lower, self.upper)
@@ -27,7 +32,7 @@ class Box(NamedTuple):
         return ~(((z <= self.lower) & (gradient >= 0)) | ((z >= self.upper) & (gradient <= 0)))
 
     def holding(self, held: np.ndarray, z: Array) -> "Box":
-        return Box(jnp.where(held, z, self.lower), jnp.where(held, z, self.upper), self.reach)
+        return Box(jnp.where(held, z, self.lower), jnp.where(held, z, self.upper), self.linear)
 
 
 class Space(Part):
@@ -46,14 +51,11 @@ class Space(Part):
         self.unit = jnp.where(self.layout.variances, variance_unit, jnp.where(weights, 1, size))
         low = jnp.where(self.layout.variances, jnp.maximum(model.low, variance_floor), model.low)
         lower, upper = self.coordinates(low), self.coordinates(model.high)
-        logarithmic = self.layout.variances | self.layout.logs
-        self.box = Box(lower, upper, jnp.where(logarithmic, _LOG_REACH, (upper - lower) / 2))
+        self.box = Box(lower, upper, jnp.asarray(~(self.layout.variances | self.layout.logs)))
 
     def natural(self, z: Array) -> Array:
         variances, logs = self.layout.variances, self.layout.logs
-        value = self.unit * (
-            jnp.where(variances, jnp.expm1(jnp.where(variances, z, 0)), z) if variances.any() else z
-        )
+        value = self.unit * (jnp.where(variances, jnp.expm1(jnp.where(variances, z, 0)), z) if variances.any() else z)
         return jnp.where(logs, jnp.exp(jnp.where(logs, z, 0)), value) if logs.any() else value
 
     def coordinates(self, natural: Array) -> Array:

@@ -31,14 +31,10 @@ def neutral(model: BoundModel, given: Array) -> Array:
         for p in layout.parameters
     ]
     low, high = to_axis(model.low, layout.logs), to_axis(model.high, layout.logs)
-    middle = from_axis(
-        low + np.concatenate([np.zeros(0), *shares]).astype(given.dtype) * (high - low), layout.logs
-    )
+    middle = from_axis(low + np.concatenate([np.zeros(0), *shares]).astype(given.dtype) * (high - low), layout.logs)
     off_diagonal = layout.mask(lambda p: p.role is Role.MATRIX) & ~layout.variances
     plain = jnp.where(off_diagonal, 0, jnp.clip(1, model.low, model.high))
-    return jnp.where(
-        layout.started, given, jnp.where(jnp.isfinite(high - low) & ~layout.variances, middle, plain)
-    )
+    return jnp.where(layout.started, given, jnp.where(jnp.isfinite(high - low) & ~layout.variances, middle, plain))
 
 
 def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tuple[Array, Array, Array]:
@@ -90,9 +86,7 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
 def swept(model: BoundModel) -> np.ndarray:
     """The entries without a start that neither the search nor the pilot fit gives one."""
     placed = {p.name for family in families(model) for p in family.parameters}
-    return model.layout.mask(
-        lambda p: p.role in (Role.BASIS, Role.SHAPE) and not p.started and p.name not in placed
-    )
+    return model.layout.mask(lambda p: p.role in (Role.BASIS, Role.SHAPE) and not p.started and p.name not in placed)
 
 
 def sweep(problem: Problem, space: Space, z: Array, total: Callable[[Array], Array]) -> Array:

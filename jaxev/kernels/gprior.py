@@ -53,9 +53,7 @@ def blend(null: Solution, full: Solution, nodes: Array, weights: Array, size: in
     return mixed._replace(cov=cov, root=root, log_det=log_det, singular=full.singular)
 
 
-def beside_gaussians(
-    columns: Blocks, y: Array, priors: Priors, chosen: tuple[bool, ...], nodes: Array
-) -> Solution:
+def beside_gaussians(columns: Blocks, y: Array, priors: Priors, chosen: tuple[bool, ...], nodes: Array) -> Solution:
     """One solution for each g, where other Gaussian blocks leave no closed form."""
     inside = np.concatenate([np.full(len(p.flat), c) for p, c in zip(priors, chosen, strict=True)])
     unit = solve(columns, y, tuple(prior.scaled(jnp.zeros((), y.dtype)) for prior in priors))

@@ -145,9 +145,7 @@ def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = Fals
     return _regression(factor, inverse, root, inside, products + gram(outside), norms)
 
 
-def _regression(
-    factor: Array, inverse: Array, root: Array, inside: Array, products: Array, norms: Array
-) -> Regression:
+def _regression(factor: Array, inverse: Array, root: Array, inside: Array, products: Array, norms: Array) -> Regression:
     log_det = jnp.sum(jnp.log(diagonal(factor)))
     singular = jnp.any(inflation(factor, inverse) > (200 * epsilon(factor)) ** -2)
     return Regression(matmul(inside, root.T), products, root, log_det, norms, singular.astype(factor.dtype))
@@ -164,9 +162,7 @@ def solve(columns: Blocks, y: Array, priors: Priors) -> Solution:
         score, precision = found.products[-1, :-1], found.products[:-1, :-1]
         transfer = jnp.eye(len(mean), dtype=y.dtype) - found.coefficients[:-1].T
     rss = found.products[-1, -1]
-    return Solution(
-        mean, cov, rss, found.log_det, score, precision, transfer, found.root, found.norms, found.singular
-    )
+    return Solution(mean, cov, rss, found.log_det, score, precision, transfer, found.root, found.norms, found.singular)
 
 
 @solve.defjvp

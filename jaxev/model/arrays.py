@@ -84,9 +84,7 @@ def pick(x: Any, on: Selector) -> Any:
             return array[..., on]
     except (AttributeError, IndexError, TypeError, ValueError):
         pass
-    raise ValueError(
-        f"on={on!r} is not a column of x; give a table, a dict, or an array of shape (N, columns)"
-    )
+    raise ValueError(f"on={on!r} is not a column of x; give a table, a dict, or an array of shape (N, columns)")
 
 
 def row_count(inputs: Any, axis: int = 0) -> int | None:

@@ -44,9 +44,7 @@ class Reader:
                     f"and then have an axis of points, but one has shape {leaf.shape}"
                 )
         pairs = zip(inputs.terms, self.univariate, strict=True)
-        return inputs._replace(
-            terms=tuple(_one_column(v, name, len(batch)) if name else v for v, name in pairs)
-        )
+        return inputs._replace(terms=tuple(_one_column(v, name, len(batch)) if name else v for v, name in pairs))
 
 
 def _one_column(x: Any, label: str, axis: int) -> Any:
@@ -141,9 +139,7 @@ class _Names:
             if isinstance(params[keyword], Free):
                 params[keyword] = self._add(part, keyword, prefix, terms)
             elif any(isinstance(leaf, Free) for leaf in jax.tree.leaves(params[keyword])):
-                raise TypeError(
-                    f"{keyword} holds Free objects; give one Free, with arrays as its bounds or init"
-                )
+                raise TypeError(f"{keyword} holds Free objects; give one Free, with arrays as its bounds or init")
         return part.replace(params=params)
 
     def _add(self, part: Any, keyword: str, prefix: str, terms: tuple[int, ...]) -> Ref:
@@ -210,9 +206,7 @@ def _shape(free: Free, name: str, count: int | None, required: tuple[int, ...] |
         required = (count, *shape[1:])
     if required is None:
         return shape
-    if len(shape) > len(required) or any(
-        n not in (1, r) for n, r in zip(shape[::-1], required[::-1], strict=False)
-    ):
+    if len(shape) > len(required) or any(n not in (1, r) for n, r in zip(shape[::-1], required[::-1], strict=False)):
         raise ValueError(f"the bounds or init of {name} have shape {shape}, but it has shape {required}")
     return required
 
@@ -237,9 +231,7 @@ def _block(term: Term, index: int, x: Any, rows: int, names: _Names) -> Block:
         )
     block = block.replace(width=shape[1] if len(shape) == 2 else 1)
     prior = term.prior.meet(block.size, term.group, term.label)
-    return block.replace(
-        prior=names.refer(prior, prefix, (index,)) if block.size else prior.replace(params={})
-    )
+    return block.replace(prior=names.refer(prior, prefix, (index,)) if block.size else prior.replace(params={}))
 
 
 def _check_noise(noise: Noise, x: Any, rows: int, names: _Names) -> None:
@@ -281,9 +273,7 @@ def _traced_shape(call: Any, structure: Any, leaves: tuple) -> tuple[int, ...]:
     def traced(leaves: list) -> jax.Array:
         result = jnp.asarray(call(*structure.unflatten(leaves)))
         if jnp.iscomplexobj(result):
-            raise TypeError(
-                "a model's functions must be real: return the real and imaginary parts as columns"
-            )
+            raise TypeError("a model's functions must be real: return the real and imaginary parts as columns")
         return result
 
     return jax.eval_shape(traced, [jax.ShapeDtypeStruct(*leaf) for leaf in leaves]).shape

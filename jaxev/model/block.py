@@ -26,9 +26,7 @@ class Slope(NamedTuple):
 
 
 class Block(Part):
-    def __init__(
-        self, fn: Callable[..., Any], params: dict[str, Any], count: int | None, width: int, prior: Prior
-    ):
+    def __init__(self, fn: Callable[..., Any], params: dict[str, Any], count: int | None, width: int, prior: Prior):
         self.fn, self.params, self.prior = fn, params, prior
         self.count = 1 if count is None else count
         self.width = width
@@ -44,9 +42,7 @@ class Block(Part):
     def own(self, values: Values, component: Any) -> Values:
         """One component's free parameters; or, for a slice, those of several."""
         return {
-            ref.name: jax.tree.map(lambda leaf: leaf[component], values[ref.name])
-            if ref.each
-            else values[ref.name]
+            ref.name: jax.tree.map(lambda leaf: leaf[component], values[ref.name]) if ref.each else values[ref.name]
             for ref in self.refs
         }
 
@@ -79,9 +75,9 @@ class Block(Part):
                 flat, unravel = ravel_pytree(own[name])
 
                 def along(direction: Array) -> Array:
-                    return jax.jvp(
-                        lambda v: self.component({**own, name: unravel(v)}, x, like), (flat,), (direction,)
-                    )[1]
+                    return jax.jvp(lambda v: self.component({**own, name: unravel(v)}, x, like), (flat,), (direction,))[
+                        1
+                    ]
 
                 return jax.vmap(along)(jnp.eye(len(flat), dtype=flat.dtype))
 

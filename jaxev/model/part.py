@@ -50,9 +50,7 @@ class Part:
     def resolve(self, values: Values) -> dict[str, Any]:
         """The value of each keyword, with scales squared."""
         return {
-            keyword: values[value.name]
-            if isinstance(value, Ref)
-            else (value**2 if keyword in self.scales else value)
+            keyword: values[value.name] if isinstance(value, Ref) else (value**2 if keyword in self.scales else value)
             for keyword, value in self.params.items()
         }
 

@@ -44,9 +44,7 @@ class Problem(NamedTuple):
     """The system in M + 1 rows, when no parameter changes it."""
 
     @classmethod
-    def of(
-        cls, model: BoundModel, inputs: Inputs, y: Array, yerr: Array | None, complete: bool = False
-    ) -> "Problem":
+    def of(cls, model: BoundModel, inputs: Inputs, y: Array, yerr: Array | None, complete: bool = False) -> "Problem":
         """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
         inputs, known = without_gaps(inputs, len(y))
@@ -138,9 +136,7 @@ class Problem(NamedTuple):
             costs, variance = score(*gprior.shrink(null, full, nodes, size))
         weights = jax.nn.softmax(log_weights - costs)
         solution = (
-            gprior.average(solutions, weights)
-            if model.has_gaussian
-            else gprior.blend(null, full, nodes, weights, size)
+            gprior.average(solutions, weights) if model.has_gaussian else gprior.blend(null, full, nodes, weights, size)
         )
         return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, jnp.ravel(variance)[0])
 

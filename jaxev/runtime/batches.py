@@ -28,9 +28,7 @@ def chunk_size(total: int, points: int, elements: int) -> int:
     if jax.default_backend() == "cpu":
         lanes = min(_CPU_LANES, max(_CPU_POINTS // points, 8), _CPU_ELEMENTS // elements) if total > 1 else 1
     else:
-        lanes = min(
-            _ACCELERATOR_LANES, _ACCELERATOR_ELEMENTS // elements, 16 ** math.ceil(math.log(total or 1, 16))
-        )
+        lanes = min(_ACCELERATOR_LANES, _ACCELERATOR_ELEMENTS // elements, 16 ** math.ceil(math.log(total or 1, 16)))
     return 1 << max(lanes, 1).bit_length() - 1
 
 
@@ -114,11 +112,7 @@ def map_batch(
     def work(start: int) -> int:
         stop = min(start + chunk, total)
         # The last chunk is filled with copies of its last member.
-        rows = (
-            slice(start, stop)
-            if stop - start == chunk
-            else np.minimum(np.arange(start, start + chunk), stop - 1)
-        )
+        rows = slice(start, stop) if stop - start == chunk else np.minimum(np.arange(start, start + chunk), stop - 1)
         with jax.enable_x64(True):
             table[start:stop] = np.asarray(program.run(fixed, [leaf[rows] for leaf in lanes]))[: stop - start]
         return stop - start
