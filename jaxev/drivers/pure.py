@@ -18,7 +18,7 @@ from jaxev.kernels.small import diagonal
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 from jaxev.model.term import Model
-from jaxev.runtime.batches import compiled
+from jaxev.runtime.compilation import compiled
 from jaxev.runtime.precision import as_dtype, in_precision, is_traced
 
 

@@ -17,7 +17,8 @@ from jaxev.model.problem import Problem
 from jaxev.model.term import Model, whole
 from jaxev.noise import Dense
 from jaxev.priors import Fixed
-from jaxev.runtime.batches import chunk_size, compiled, map_batch
+from jaxev.runtime.batches import chunk_size, map_batch
+from jaxev.runtime.compilation import compiled
 from jaxev.runtime.precision import as_dtype
 
 

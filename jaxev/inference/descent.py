@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -32,6 +33,7 @@ class _State(NamedTuple):
     z: Array
     result: Descent
     optimizer: Any
+    approaching: Array
     running: Array
 
 
@@ -51,59 +53,79 @@ def descend(
     max_steps: Any,
     optimizer: optax.GradientTransformation | None = None,
     enabled: Any = True,
-    stop_at_poles: bool = False,
+    approach: np.ndarray | None = None,
 ) -> Descent:
     """Minimise from z until the optimum is within `tolerance` standard errors.
 
     Where there is no curvature, the tolerance is on the length of the gradient instead.
+
+    From a distant start S leads into its poles. So for a cost that has them, `approach` marks the basis
+    coordinates, and the default optimiser first finds the basin in those alone, without the penalty term.
     """
     evaluate = jax.jit(evaluate)
     z = box.clip(z)
     start = blank(evaluate, z)
-    default = damped_newton() if start.point.curvature is not None else optax.lbfgs()
-    solver = optax.with_extra_args_support(optimizer or default)
+    newton = optimizer is None and start.point.curvature is not None
+    solver = damped_newton() if newton else optax.with_extra_args_support(optimizer or optax.lbfgs())
+    staged = newton and approach is not None
+
+    def seen(point: Point, approaching: Array) -> Point:
+        if not staged:
+            return point
+        return point._replace(
+            value=jnp.where(approaching, point.value - point.volume, point.value),
+            gradient=jnp.where(approaching, (point.gradient - point.volume_gradient) * approach, point.gradient),
+        )
 
     def step(state: _State) -> _State:
-        point, last = evaluate(state.z), state.result.point
-        finite = jnp.isfinite(point.value + jnp.sum(point.gradient))
-        value = jnp.where(finite, point.value, jnp.nan)
+        point, last, approaching = evaluate(state.z), state.result.point, state.approaching
+        point = point._replace(value=jnp.where(jnp.isfinite(point.value + jnp.sum(point.gradient)), point.value, jnp.nan))
+        value, lowest = seen(point, approaching).value, seen(last, approaching).value
         first = state.result.steps < 0
         slack = jnp.where(first, 0, 8 * last.blur + 64 * epsilon(z) * (1 + jnp.abs(last.value)))
-        better = first | (value <= last.value + slack)
+        better = first | (value <= lowest + slack)
         best = select(better, point, last)
 
-        distance, pole = _distances(best, box)
-        reached = distance <= tolerance**2 + (jnp.where(value < last.value, 0.5, 8) * best.blur) ** 2
+        distance, pole, basin = _distances(best, box, approach if staged else None)
         moved = _length(best, state.z - last.z)
-        stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, jnp.maximum(tolerance / 10, 1e-5)) ** 2)
+        stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, max(tolerance / 10, 1e-5)) ** 2)
+        approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
+        stalled &= ~state.approaching
+        reached = ~approaching & (distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2)
         # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
-        runaway = ~reached & ((stalled & ~(pole < _KINK)) | (stop_at_poles & (pole > 1e8)))
-        converged = (reached | (stalled & (distance < _KINK) & ~runaway)) & (finite | ~first)
+        runaway = ~reached & ((stalled & ~(pole < _KINK)) | ((approach is not None) & ~approaching & (pole > 1e8)))
+        broken = jnp.isnan(best.value)
+        converged = (reached | (stalled & (distance < _KINK) & ~runaway)) & ~broken
         steps = state.result.steps + 1
-        running = ~(reached | stalled | runaway | (first & ~finite)) & (steps < max_steps)
+        running = ~(reached | stalled | runaway | broken) & (steps < max_steps)
 
-        updates, memory = solver.update(
-            point.gradient,
-            state.optimizer,
-            state.z,
-            value=value,
-            grad=point.gradient,
-            value_fn=_value_function(evaluate, box),
-            **({} if optimizer or best.curvature is None else dict(curvature=point.curvature, slack=slack, box=box)),
-        )
-        return _State(box.clip(state.z + updates), Descent(best, steps, converged, runaway), memory, running)
+        point, memory = seen(point, approaching), state.optimizer
+        if newton:
+            extra = {"curvature": point.curvature, "slack": slack, "box": box}
+            if staged:
+                anchor = seen(last, approaching)
+                memory = memory._replace(value=anchor.value, gradient=anchor.gradient)
+                extra["box"] = box.holding(approaching & ~np.asarray(approach), best.z)
+        else:
+            extra = {"grad": point.gradient, "value_fn": _value_function(evaluate, box)}
+        updates, memory = solver.update(point.gradient, memory, state.z, value=point.value, **extra)
+        result = Descent(best, steps, converged, runaway)
+        return _State(box.clip(state.z + updates), result, memory, approaching, running)
 
-    state = _State(z, start, solver.init(z), jnp.asarray(enabled, bool))
+    state = _State(z, start, solver.init(z), jnp.array(staged), jnp.asarray(enabled, bool))
     return lax.while_loop(lambda state: state.running, step, state).result
 
 
-def _distances(point: Point, box: Box) -> tuple[Array, Array]:
-    """The squared lengths of the gradient and of the penalty's gradient, per standard error."""
+def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array, Array, Array]:
+    """The squared lengths, per standard error, of the gradient, of the penalty's, and of the rest in the basis."""
     free = box.free(point.z, point.gradient)
-    rows = jnp.where(free, jnp.stack([point.gradient, point.volume_gradient]), 0)
-    steps = rows if point.curvature is None else solve_free(point.curvature, rows, free)
-    distance, pole = jnp.sum(rows * steps, axis=1)
-    return distance, pole
+    rows = [point.gradient, point.volume_gradient]
+    if basis is not None:
+        rest = (point.gradient - point.volume_gradient) * basis
+        rows.append(jnp.where(box.free(point.z, rest), rest, 0))
+    table = jnp.where(free, jnp.stack(rows), 0)
+    lengths = jnp.sum(table * (table if point.curvature is None else solve_free(point.curvature, table, free)), axis=1)
+    return lengths[0], lengths[1], lengths[-1]
 
 
 def _length(point: Point, step: Array) -> Array:

@@ -31,7 +31,7 @@ class NewtonState(NamedTuple):
 
 def solve_free(curvature: Array, rows: Array, free: Array) -> Array:
     """`rows @ inv(curvature)` over the free coordinates that have any curvature, and zero for the rest."""
-    free &= diagonal(curvature) != 0
+    free = free & (diagonal(curvature) != 0)
     identity = jnp.eye(len(curvature), dtype=curvature.dtype)
     matrix = jnp.where(free & free[:, None], curvature * (1 + 16 * epsilon(curvature) * identity), identity)
     return solve_positive(matrix, jnp.where(free, rows, 0))

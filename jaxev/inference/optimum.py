@@ -14,7 +14,7 @@ from jaxev.inference.descent import Descent, blank, descend
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
 from jaxev.inference.ordering import ordering
-from jaxev.inference.point import evaluator, has_curvature, has_few_slopes, projected
+from jaxev.inference.point import evaluator, has_curvature
 from jaxev.inference.pool import Pool, descend_together
 from jaxev.inference.probe import settle
 from jaxev.inference.search import search, unplaced
@@ -56,24 +56,15 @@ def find_optimum(
         return space, space.box.clip(space.coordinates(seeded))
 
     def attempt(space: Space, z: Array, fresh: Any) -> Optimum:
-        steps = 0
         if grids:
             z = search(problem, space, z, grids, basis_pool, fresh)
-        elif (layout.basis & layout.started).any() and has_few_slopes(model) and method.optimizer is None:
-            # From a distant start S leads into its poles, so first find the basin without them.
-            def basin(z: Array) -> Any:
-                return basis_pool.total(projected(problem, space, z, penalised=False))
-
-            enabled = basis_pool.enabled(problem.valid)
-            approach = descend(basin, z, space.box, tolerance=1.0, max_steps=max_steps, enabled=enabled)
-            z, steps = approach.point.z, jnp.maximum(approach.steps, 0)
-        if layout.basis.any() and layout.variances.any():
+        if grids and layout.variances.any():
             space, z = frame(space.natural(z), None)
         z = sweep(problem, space, z, pool.sum if shared.all() else _same)
         if shared.any() and not (shared.all() and basis_pool is pool):
             z = z[ordering(model, space.natural(z)).entries] if grids else z
             z = jnp.where(shared, pool.median(z), z)
-        return Optimum(_finish(problem, space, z, grids, max_steps - steps, method, shared, pool), space)
+        return Optimum(_finish(problem, space, z, grids, max_steps, method, shared, pool), space)
 
     space, z = frame(start, ~unplaced(problem) if grids else None)
     if not grids or layout.basis.all():
@@ -116,7 +107,7 @@ def _finish(
         "tolerance": tolerance if has_curvature(model) else 1e-3,
         "max_steps": max_steps,
         "optimizer": method.optimizer,
-        "stop_at_poles": not model.profile,
+        "approach": model.layout.basis if model.flat and model.layout.basis.any() and not model.profile else None,
     }
     run = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
     valid = pool.enabled(problem.valid)

@@ -45,8 +45,10 @@ class Point(NamedTuple):
     value: Array
     gradient: Array
     curvature: Array | None
+    volume: Array
+    """The part of the value that has poles: the penalty term."""
     volume_gradient: Array
-    """The gradient of the penalty term in the basis parameters, which diverges at a pole of S."""
+    """The gradient of the penalty term in the basis parameters, whether or not it is part of the value."""
     blur: Array
     """How far rounding moves the optimum, in standard errors."""
     details: Any
@@ -104,11 +106,13 @@ def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, acti
     curvature = matmul(products[:, :-1], weights.T)
     moves = _moves(curvature, sensitivity, found.norms, (100 * epsilon(y)) ** 2)
     gradient = jnp.where(moves & ~exact, -products[:, -1] / variance, 0)
-    value = neg_log(rss, noise_log_det + (found.log_det if penalised else 0), problem.dof, variance)
+    volume = found.log_det if penalised else jnp.zeros_like(rss)
+    value = neg_log(rss, noise_log_det + volume, problem.dof, variance)
     linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), exact, found.singular > 0)
     curvature = jnp.where(moves & moves[:, None], curvature / variance, 0)
-    gradient += jnp.where(exact, 0, volume_gradient) if penalised else 0
-    return Point(z, value, gradient, curvature, volume_gradient, _blur(z, curvature, linear, found.norms), linear)
+    volume_gradient = jnp.where(exact, 0, volume_gradient)
+    gradient += volume_gradient if penalised else 0
+    return Point(z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, found.norms), linear)
 
 
 def masked(columns: Any, active: Array) -> list[Array]:
@@ -139,7 +143,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
         marginal = problem.marginal(values, system)
         return (marginal.cost, marginal.solution.log_det), (marginal, system, whitening)
 
-    (value, _), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
+    (value, volume), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
     solution, variance = marginal.solution, marginal.variance
     one, zero = jnp.ones_like(value), jnp.zeros_like(value)
     gradient, volume_gradient = pull_back((one, zero))[0], jnp.zeros_like(z)
@@ -151,7 +155,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
         curvature = jnp.zeros((len(z), len(z)), z.dtype)
         if basis.any():
             if model.flat:
-                volume_gradient = jnp.where(basis, pull_back((zero, one))[0], 0)
+                volume_gradient = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
             block, sensitivity = _gauss_newton(problem, space, z, marginal, system, whitening)
             curvature = _embed(block, basis)
         if not basis.all():
@@ -159,7 +163,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
     linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, exact, solution.singular > 0)
-    return Point(z, value, gradient, curvature, volume_gradient, _blur(z, curvature, linear, solution.norms), linear)
+    return Point(z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, solution.norms), linear)
 
 
 def _embed(block: Array, chosen: np.ndarray) -> Array:

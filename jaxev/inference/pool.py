@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -35,10 +36,8 @@ class Pool(NamedTuple):
     def total(self, point: Point) -> Point:
         if self.valid is None:
             return point
-        curvature = None if point.curvature is None else self.sum(point.curvature)
-        value, gradient, volume = (self.sum(v) for v in (point.value, point.gradient, point.volume_gradient))
-        blur = jnp.sqrt(self.sum(point.blur**2))
-        return Point(point.z, value, gradient, curvature, volume, blur, point.details)
+        summed = jax.tree.map(self.sum, point._replace(z=None, blur=point.blur**2, details=None))
+        return summed._replace(z=point.z, blur=jnp.sqrt(summed.blur), details=point.details)
 
 
 def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray, pool: Pool, **options: Any) -> Descent:
@@ -49,6 +48,8 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
     if shared.all():
         return descend(lambda z: pool.total(evaluate(z)), z, box, **options)
 
+    approach = options.pop("approach", None)
+
     def own_part(point: Point) -> tuple[Array, Array]:
         """What a data set's own coordinates take from the shared curvature and from the penalty's gradient."""
         rows = point.curvature[shared]
@@ -57,7 +58,7 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
 
     def outer(common: Array) -> Point:
         start = z.at[shared].set(common)
-        inner = descend(evaluate, start, box.holding(shared, start), tolerance=1e-7, max_steps=100, enabled=pool.valid)
+        inner = descend(evaluate, start, box.holding(shared, start), tolerance=1e-7, max_steps=100, enabled=pool.valid, approach=approach)
         point = inner.point
         taken, followed = own_part(point)
         curvature, volume = (
@@ -65,7 +66,7 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
             point.volume_gradient[shared] - followed,
         )
         return pool.total(
-            Point(common, point.value, point.gradient[shared], curvature, volume, point.blur + 1e-7, inner)
+            Point(common, point.value, point.gradient[shared], curvature, point.volume, volume, point.blur + 1e-7, inner)
         )
 
     result = descend(outer, z[shared], Box(*(side[shared] for side in box)), **options)

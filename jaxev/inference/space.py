@@ -16,13 +16,13 @@ _REACH, _LOG_REACH = 0.3, 3.0
 class Box(NamedTuple):
     lower: Array
     upper: Array
-    linear: Array
-    """Which coordinates are not logarithmic."""
+    logarithmic: Array
+    bounded: Array
 
     def reach(self, z: Array) -> Array:
         """The longest first step from z. Short steps keep a start in its basin, and components in their order."""
-        size = jnp.where(jnp.isfinite(self.upper - self.lower), 1, jnp.abs(z) + 0.01)
-        return jnp.where(self.linear, _REACH * size, _LOG_REACH)
+        size = jnp.where(self.bounded, 1, jnp.abs(z) + 0.01)
+        return jnp.where(self.logarithmic, _LOG_REACH, _REACH * size)
 
     def clip(self, z: Array) -> Array:
         return jnp.clip(z, self.lower, self.upper)
@@ -31,8 +31,8 @@ class Box(NamedTuple):
         """Which coordinates are not pressed against a bound."""
         return ~(((z <= self.lower) & (gradient >= 0)) | ((z >= self.upper) & (gradient <= 0)))
 
-    def holding(self, held: np.ndarray, z: Array) -> "Box":
-        return Box(jnp.where(held, z, self.lower), jnp.where(held, z, self.upper), self.linear)
+    def holding(self, held: Array | np.ndarray, z: Array) -> "Box":
+        return self._replace(lower=jnp.where(held, z, self.lower), upper=jnp.where(held, z, self.upper))
 
 
 class Space(Part):
@@ -51,7 +51,7 @@ class Space(Part):
         self.unit = jnp.where(self.layout.variances, variance_unit, jnp.where(weights, 1, size))
         low = jnp.where(self.layout.variances, jnp.maximum(model.low, variance_floor), model.low)
         lower, upper = self.coordinates(low), self.coordinates(model.high)
-        self.box = Box(lower, upper, jnp.asarray(~(self.layout.variances | self.layout.logs)))
+        self.box = Box(lower, upper, jnp.asarray(self.layout.variances | self.layout.logs), jnp.isfinite(upper - lower))
 
     def natural(self, z: Array) -> Array:
         variances, logs = self.layout.variances, self.layout.logs

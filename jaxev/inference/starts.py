@@ -102,7 +102,7 @@ def sweep(problem: Problem, space: Space, z: Array, total: Callable[[Array], Arr
         marginal = problem.marginal(model.values(space.natural(z)))
         return total(marginal.cost - (marginal.solution.log_det if poles else 0))
 
-    bounded = jnp.isfinite(box.upper - box.lower)
+    bounded = box.bounded
     rounds = jnp.where(jnp.all(bounded[entries]), min(len(entries), 2), 3)
 
     def trial(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -1,0 +1,76 @@
+"""Compiled code, in bounded caches, so that the code of models that are gone is freed."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_KEPT = 48
+
+
+@lru_cache(maxsize=_KEPT)
+def _jitted(fn: Callable, structure: Any) -> Callable:
+    return jax.jit(lambda leaves: fn(*structure.unflatten(leaves)))
+
+
+def compiled(fn: Callable[..., Any], arguments: tuple) -> Any:
+    """`jax.jit(fn)(*arguments)`."""
+    leaves, structure = jax.tree.flatten(arguments)
+    return _jitted(fn, structure)(leaves)
+
+
+@dataclass
+class Program:
+    """Code for a block of chunks of data sets. Its results are packed in a table, as each array costs a transfer."""
+
+    run: Callable[[list, list, Any], Array]
+    """Takes the common arrays, the batched ones with axes (chunks, lanes, ...), and how many chunks are in use."""
+    structure: Any
+    results: list
+    chunk_seconds: float = np.inf
+    """How long a chunk last took."""
+
+    def unpack(self, table: np.ndarray) -> Any:
+        ends = np.cumsum([leaf.size for leaf in self.results])
+        leaves = [
+            table[:, end - leaf.size : end].reshape(len(table), *leaf.shape).astype(leaf.dtype, copy=False)
+            for end, leaf in zip(ends, self.results, strict=True)
+        ]
+        return self.structure.unflatten(leaves)
+
+
+@lru_cache(maxsize=_KEPT)
+def program(
+    fn: Callable, static: Hashable, axis_name: Hashable, structure: Any, common: tuple, batched: tuple
+) -> Program:
+    """Compile `fn(common, member, static)`, given the structure of the pair and each leaf's shape and type."""
+    found: list = []
+
+    def packed(common: list, member: list) -> Array:
+        leaves, result = jax.tree.flatten(fn(*structure.unflatten(common + member), static))
+        found[:] = result, [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
+        return jnp.concatenate([jnp.ravel(leaf) for leaf in leaves])
+
+    @jax.jit
+    def chunk(common: list, lanes: list) -> Array:
+        if not lanes or (len(lanes[0]) == 1 and axis_name is None):
+            return packed(common, [leaf[0] for leaf in lanes])[None]
+        return jax.vmap(packed, (None, 0), axis_name=axis_name)(common, lanes)
+
+    def block(common: list, chunks: list, used: Array) -> Array:
+        if not chunks or len(chunks[0]) == 1:
+            return chunk(common, [leaf[0] for leaf in chunks])
+        one = chunk.eval_shape(common, [leaf[0] for leaf in chunks])
+        table = jnp.zeros((len(chunks[0]), *one.shape), one.dtype)
+        table = lax.fori_loop(0, used, lambda i, t: t.at[i].set(chunk(common, [c[i] for c in chunks])), table)
+        return table.reshape(-1, table.shape[-1])
+
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    shapes = ([jax.ShapeDtypeStruct(*leaf) for leaf in group] for group in (common, batched))
+    return Program(jax.jit(block).lower(*shapes, np.int32(0)).compile(options), *found)
