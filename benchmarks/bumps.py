@@ -82,7 +82,8 @@ def main():
         "Optimistix at its best": optimistix_at_its_best(starts, y),
         **as_documented,
         "curve_fit loop": lambda: [
-            curve_fit(lambda _, *p: curve(smooth, p, np), X, row, start)[0] for row, start in zip(y, starts, strict=True)
+            curve_fit(lambda _, *p: curve(smooth, p, np), X, row, start)[0]
+            for row, start in zip(y, starts, strict=True)
         ],
     }
     local, searched = race(contenders), race({"jaxev": lambda: ours(model, y), **as_documented})

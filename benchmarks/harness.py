@@ -49,7 +49,9 @@ def report(title, results, quality, targets=None):
     for name, (first, warm, result) in results.items():
         ratio = "" if name == "jaxev" else f"{warm / ours:7.1f}x"
         target = f" (target {targets[name]}x)" if name in (targets or {}) else ""
-        print(f"  {name:28} first {first:6.2f} s  warm {warm * 1e3:9.2f} ms {ratio + target:24} {quality(name, result)}")
+        print(
+            f"  {name:28} first {first:6.2f} s  warm {warm * 1e3:9.2f} ms {ratio + target:24} {quality(name, result)}"
+        )
 
 
 def describe_machine():

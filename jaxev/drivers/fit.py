@@ -14,7 +14,7 @@ from jaxev.drivers.result import Fit
 from jaxev.inference.estimate import Estimate, estimate
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
-from jaxev.inference.optimum import Method, find_optimum
+from jaxev.inference.optimum import Method, locate, refine
 from jaxev.inference.point import has_curvature
 from jaxev.inference.pool import AXIS
 from jaxev.inference.starts import neutral
@@ -24,7 +24,7 @@ from jaxev.model.layout import Role
 from jaxev.model.problem import Problem
 from jaxev.model.term import Model, whole
 from jaxev.noise import Dense
-from jaxev.runtime.batches import chunk_size, map_batch, progress_bar
+from jaxev.runtime.batches import Job, chunk_size, progress_bar
 from jaxev.runtime.precision import as_dtype, is_traced
 
 
@@ -128,29 +128,36 @@ def _shared(model: BoundModel, names: tuple[str, ...], basis: bool) -> tuple[str
 
 
 def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int) -> Estimate:
-    model, rows, common = data.binding.model, data.binding.rows, data.common
-    grids = None
-    if not families(model):
-        grids = ()
-    elif common.inputs is not None:
-        start = common.start if common.start is not None else np.nanmedian(data.batched.start, axis=0)
-        grids = jax.tree.map(lambda leaf: leaf[0], map_batch(_survey, (model, common.inputs, start), None, rows))
-    if method.shared:
-        chunk, axis_name = max(data.total, 1), AXIS
-    else:
-        chunk, axis_name = chunk_size(total, rows, _elements(model, rows)), None
+    """The stages are separate programs, so that they compile side by side."""
+    model, rows, common, batched = data.binding.model, data.binding.rows, data.common, data.batched
     # Data sets without gaps can share a factorisation, if their columns are the same.
     same_columns = method.shared or (total > 1 and not model.layout.basis.any() and model.size > 8)
-    complete = bool(same_columns) and not np.isnan(data.batched.y).any()
-    return map_batch(
-        _fit_one,
-        (model, common, grids, np.int32(max_steps)),
-        data.batched,
-        (method, complete),
-        chunk=chunk,
-        axis_name=axis_name,
-        progress=progress,
-    )
+    static = method, bool(same_columns) and not np.isnan(batched.y).any()
+    chunk = (max(data.total, 1), AXIS) if method.shared else (chunk_size(total, rows, _elements(model, rows)), None)
+    steps = np.int32(max_steps)
+    if not families(model):
+        arguments = (model, common, (), steps), (batched, None)
+        return Job(_refine, *arguments, static, *chunk).run(*arguments, progress)
+
+    if common.inputs is None:
+        survey_arguments = (model, common), batched
+    else:
+        start = common.start if common.start is not None else np.nanmedian(batched.start, axis=0)
+        survey_arguments = (model, common._replace(start=start)), None
+    surveying = Job(_survey, *survey_arguments, rows, *(chunk if common.inputs is None else ()))
+
+    def placed(grids: Any, start: Any = None) -> tuple[tuple, tuple]:
+        """The arguments of a stage. Grids are common if x is."""
+        own, mine = (grids, None) if common.inputs is None else (None, jax.tree.map(lambda leaf: leaf[0], grids))
+        members = batched if start is None else batched._replace(start=start)
+        return (model, common if start is None else common._replace(start=None), mine, steps), (members, own)
+
+    starts = np.broadcast_to(0.0, (data.total, model.layout.size))
+    refining = Job(_refine, *placed(surveying.blank(), starts), static, *chunk)
+    locating = Job(_locate, *placed(surveying.blank()), static, *chunk)
+    grids = surveying.run(*survey_arguments)
+    starts = locating.run(*placed(grids), progress, share=0.5)
+    return refining.run(*placed(grids, starts), progress, share=0.5)
 
 
 def _elements(model: BoundModel, rows: int) -> int:
@@ -158,16 +165,27 @@ def _elements(model: BoundModel, rows: int) -> int:
     return (rows + width) * width + isinstance(model.noise, Dense) * DENSE_COPIES * rows**2
 
 
-def _survey(common: tuple, _: None, rows: int) -> tuple[Grid, ...]:
-    model, inputs, start = common
+def _survey(common: tuple, member: Arrays | None, rows: int) -> tuple[Grid, ...]:
+    model, arrays = common
+    inputs, _, _, start = arrays if member is None else arrays.merge(member)
     return survey(model, inputs, neutral(model, start), jax.numpy.zeros(rows, start.dtype))
 
 
-def _fit_one(common: tuple, member: Arrays, static: tuple[Method, bool]) -> Estimate:
-    (model, arrays, grids, max_steps), (method, complete) = common, static
-    inputs, y, yerr, start = arrays.merge(member)
-    problem = Problem.of(as_dtype(model, y.dtype), inputs, y, yerr, complete)
-    return estimate(problem, find_optimum(problem, start, grids, max_steps, method), method)
+def _unpack(common: tuple, member: tuple, complete: bool) -> tuple[Problem, jax.Array, tuple[Grid, ...]]:
+    (model, arrays, grids, _), (own, own_grids) = common, member
+    inputs, y, yerr, start = arrays.merge(own)
+    return Problem.of(as_dtype(model, y.dtype), inputs, y, yerr, complete), start, own_grids or grids
+
+
+def _locate(common: tuple, member: tuple, static: tuple[Method, bool]) -> jax.Array:
+    problem, start, grids = _unpack(common, member, static[1])
+    return locate(problem, neutral(problem.model, start), grids, static[0])
+
+
+def _refine(common: tuple, member: tuple, static: tuple[Method, bool]) -> Estimate:
+    problem, start, grids = _unpack(common, member, static[1])
+    start = start if grids else neutral(problem.model, start)
+    return estimate(problem, refine(problem, start, grids, common[-1], static[0]), static[0])
 
 
 def warn_of_failures(counts: dict[Status, int]) -> None:

@@ -111,7 +111,7 @@ def _tune(model: BoundModel, arrays: Arrays, max_steps: Array) -> Tuned:
     layout = model.layout
     problem = Problem.of(model, arrays.inputs, arrays.y, arrays.yerr)
     frozen = lax.stop_gradient(problem)
-    optimum = find_optimum(frozen, lax.stop_gradient(arrays.start), None, max_steps, Method())
+    optimum = find_optimum(frozen, lax.stop_gradient(arrays.start), max_steps, Method())
     point, space = optimum.descent.point, optimum.space
     free = space.box.free(point.z, point.gradient)
     if point.curvature is not None:

@@ -79,7 +79,9 @@ def descend(
 
     def step(state: _State) -> _State:
         point, last, approaching = evaluate(state.z), state.result.point, state.approaching
-        point = point._replace(value=jnp.where(jnp.isfinite(point.value + jnp.sum(point.gradient)), point.value, jnp.nan))
+        point = point._replace(
+            value=jnp.where(jnp.isfinite(point.value + jnp.sum(point.gradient)), point.value, jnp.nan)
+        )
         value, lowest = seen(point, approaching).value, seen(last, approaching).value
         first = state.result.steps < 0
         slack = jnp.where(first, 0, 8 * last.blur + 64 * epsilon(z) * (1 + jnp.abs(last.value)))
@@ -88,7 +90,7 @@ def descend(
 
         distance, pole, basin = _distances(best, box, approach if staged else None)
         moved = _length(best, state.z - last.z)
-        stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, max(tolerance / 10, 1e-5)) ** 2)
+        stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)
         approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
         stalled &= ~state.approaching
         reached = ~approaching & (distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2)

@@ -8,10 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxev.inference.newton import solve_free
-from jaxev.inference.optimum import Method, Optimum
+from jaxev.inference.optimum import Method, Optimum, pool_of, shared_entries
 from jaxev.inference.ordering import ordering
 from jaxev.inference.point import Point
-from jaxev.inference.pool import Pool
 from jaxev.inference.space import Space
 from jaxev.inference.status import Status
 from jaxev.kernels.small import diagonal, epsilon, matmul, reciprocal
@@ -48,8 +47,7 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     model, layout = problem.model, problem.model.layout
     point, space = optimum.descent.point, optimum.space
     linear = point.details
-    shared = layout.mask(lambda parameter: parameter.name in method.shared)
-    pool = Pool(problem.valid if shared.any() else None)
+    shared, pool = shared_entries(model, method), pool_of(problem, method)
     cost = problem.marginal(model.values(space.natural(point.z))).cost if shared.any() else point.value
 
     tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(jnp.ones((), cost.dtype))

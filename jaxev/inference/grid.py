@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev.inference.families import Family, families
-from jaxev.kernels.projection import gram, project
-from jaxev.kernels.small import diagonal
+from jaxev.kernels.projection import project
 from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import without_gaps
@@ -24,7 +23,7 @@ ANGLE = 0.4
 BLOCK = 64
 """Candidates scored at once."""
 
-_BINS, _PILOTS, _ROUNDS = 32, 128, 4
+_BINS, _PILOTS, _ROUNDS = 32, 128, 6
 _MOST = {1: 2**22, 2: 2**20}
 _MOST_IN_MANY_DIMENSIONS = 2**16
 
@@ -93,41 +92,43 @@ def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like
 
     def measure(pilot: tuple[Array, ...]) -> tuple[Array, Array, Array]:
         """The squared speeds of the columns, their squared lengths, and how far they bend over a short step."""
-        placed, share, step = pilot
+        placed, share, widths = pilot
         here, along = jax.linearize(lambda p: columns(p, share), placed)
-        slopes = jax.vmap(along)(jnp.eye(dimensions, dtype=like.dtype)).reshape(-1, len(like))
-        turning = [slopes] if known else project([here], [slopes]).outside
+        slopes = jax.vmap(along)(jnp.eye(dimensions, dtype=like.dtype))
+        lengths, rows = jnp.sum(here**2, axis=1), [slopes.reshape(-1, len(like))]
+        turning = jnp.concatenate(rows if known else project([here], rows).outside)
+        step = 0.02 / jnp.sqrt(jnp.sum(slopes**2, axis=(1, 2)) / jnp.sum(lengths) + (10 / widths) ** 2) / dimensions
         chord = columns(placed + step, share) - columns(placed - step, share)
-        bend = jnp.sum((chord - 2 * along(step)) ** 2) / jnp.sum(chord**2)
-        return diagonal(gram(turning)).reshape(dimensions, -1), jnp.sum(here**2, axis=1), bend
+        bend = jnp.sum((chord - 2 * jnp.sum(step[:, None, None] * slopes, axis=0)) ** 2) / jnp.sum(chord**2)
+        return jnp.sum(turning**2, axis=1).reshape(dimensions, -1), lengths, bend
 
-    def refine(_: int, state: tuple[Grid, Array]) -> tuple[Grid, Array]:
-        grid, cells = state
+    def refine(state: tuple[Array, Grid]) -> tuple[Array, Grid]:
+        rounds, grid = state
         widths = jnp.sum(member * jnp.diff(grid.edges), axis=-1) * _BINS
-        batch = max(1, min(_PILOTS, 2**20 // len(like)))
-        pilot = grid.place(units), pilots[:, -1], 0.05 * widths / cells
-        speeds, lengths, bends = lax.map(measure, pilot, batch_size=2 ** int(np.log2(batch)))
+        batch = 2 ** int(np.log2(max(1, min(_PILOTS, 2**20 // len(like)))))
+        speeds, lengths, bends = lax.map(measure, (grid.place(units), pilots[:, -1], widths), batch_size=batch)
         if known:
             lengths = jnp.maximum(lengths, jnp.nanmean(lengths, axis=0) / 100)
         speeds = jnp.sqrt(jnp.mean(jnp.nan_to_num(speeds / lengths[:, None], posinf=0), axis=-1))
-        # The floor keeps an even cover where the derivative says nothing, as for a step.
+        # The floor keeps an even cover where the derivative says nothing.
         cells = jnp.hypot(speeds * widths / ANGLE, 4 * widths / (high - low))
         density = jnp.prod(cells, axis=1)
         mass = jnp.sum(member * density[:, None, None], axis=0) / jnp.maximum(jnp.sum(member, axis=0), 1)
-        rough = jnp.nanmean(bends) > 1e-4
-        # A step has no derivative to measure, so rough columns get a candidate for each point at least.
+        # A step has no derivative to measure, so it gets several candidates for each point.
+        bend = jnp.nanmean(bends)
         needed = jnp.mean(density) * (1 if dimensions == 1 else 1.5)
-        needed = jnp.maximum(needed, jnp.where(jnp.nanmean(bends) > 0.5, len(like) * 4.0**dimensions, 0))
+        needed = jnp.maximum(needed, jnp.where(bend > 0.5, len(like) * 4.0**dimensions, 0))
         most = _MOST.get(dimensions, _MOST_IN_MANY_DIMENSIONS)
         count = BLOCK * jnp.ceil(jnp.minimum(needed, most) / BLOCK).astype(jnp.int32)
         resolved = (needed <= most) | (dimensions not in _MOST)
-        fineness = (count / jnp.mean(density)) ** (1 / dimensions)
+        cells = jnp.mean(cells, axis=0) * (count / jnp.mean(density)) ** (1 / dimensions)
+        even = jnp.max(mass) < 2 * jnp.mean(density)
         edges = jax.vmap(_equalise)(grid.edges, mass)
-        return Grid(edges, jnp.mean(cells, axis=0) * fineness, count, resolved, rough), cells
+        return jnp.where(even, _ROUNDS, rounds + 1), Grid(edges, cells, count, resolved, bend > 1e-4)
 
     edges = low[:, None] + (high - low)[:, None] * jnp.linspace(0, 1, _BINS + 1, dtype=like.dtype)
     grid = Grid(edges, jnp.ones_like(low), jnp.zeros((), jnp.int32), jnp.array(True), jnp.array(False))
-    return lax.fori_loop(0, _ROUNDS, refine, (grid, jnp.ones_like(units)))[0]
+    return lax.while_loop(lambda state: state[0] < _ROUNDS, refine, (jnp.array(0), grid))[1]
 
 
 def _equalise(edges: Array, mass: Array) -> Array:

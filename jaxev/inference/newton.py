@@ -68,9 +68,12 @@ def _learn(old: NewtonState, new: NewtonState, slack: Array, box: Box) -> Newton
     pushed = matmul(old.correction, matmul((old.curvature + new.curvature) / 2, turned))
     change = new.gradient - old.gradient
     expected, observed = jnp.sum(step * pushed), jnp.sum(step * change)
+    # Powell's damping: one step lowers the curvature along it at most fivefold.
+    share = jnp.where(observed < 0.2 * expected, 0.8 * expected / (expected - observed), 1)
+    change, observed = share * change + (1 - share) * pushed, jnp.maximum(observed, 0.2 * expected)
     learnt = old.correction + (change / jnp.sqrt(expected * observed) - pushed / expected)[:, None] * turned
     steady = jnp.abs(jnp.sum(step * matmul(new.curvature, step)) - length) < length / 2
-    telling = (length < _NEAR) & steady & (observed > 0.05 * expected) & (expected > 0)
+    telling = (length < _NEAR) & steady & (expected > 0) & jnp.isfinite(observed)
     correction = jnp.where(telling, learnt, jnp.eye(len(step), dtype=step.dtype))
 
     gain = (old.value - new.value + slack) / (-jnp.sum(step * old.gradient) - length / 2)
@@ -80,10 +83,17 @@ def _learn(old: NewtonState, new: NewtonState, slack: Array, box: Box) -> Newton
     # The damping that shortens the failed step by `shrink`, however the curvature is conditioned.
     stiffness = length / jnp.sum(step**2 * diagonal(old.curvature))
     raised = old.shrink * old.damping + (old.shrink - 1) * jnp.where(stiffness > 0, stiffness, 1e-8)
+    # A failed step that has taught a much higher curvature, as across a kink, needs no damping besides.
+    raised = jnp.where(telling & (observed > 1.5 * expected), old.damping, raised)
     return select(
         accepted,
         new._replace(correction=correction, damping=relaxed, trust=trust, shrink=jnp.full_like(old.shrink, 2)),
-        old._replace(correction=correction, damping=raised, trust=jnp.where(stretched, old.trust/2, old.trust), shrink=jnp.minimum(2 * old.shrink, 8)),
+        old._replace(
+            correction=correction,
+            damping=raised,
+            trust=jnp.where(stretched, old.trust / 2, old.trust),
+            shrink=jnp.minimum(2 * old.shrink, 8),
+        ),
     )
 
 

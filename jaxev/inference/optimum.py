@@ -21,6 +21,7 @@ from jaxev.inference.search import search, unplaced
 from jaxev.inference.space import Space
 from jaxev.inference.starts import neutral, seed_variances, sweep
 from jaxev.kernels.small import epsilon, select
+from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 
 
@@ -36,51 +37,76 @@ class Optimum(NamedTuple):
     space: Space
 
 
-def find_optimum(
-    problem: Problem, given: Array, grids: tuple[Grid, ...] | None, max_steps: Any, method: Method
-) -> Optimum:
-    """`given` holds the starts of the parameters that have them. Without `grids`, they are made here."""
+def shared_entries(model: BoundModel, method: Method) -> np.ndarray:
+    return model.layout.mask(lambda parameter: parameter.name in method.shared)
+
+
+def pool_of(problem: Problem, method: Method) -> Pool:
+    return Pool(problem.valid if method.shared else None)
+
+
+def find_optimum(problem: Problem, given: Array, max_steps: Any, method: Method) -> Optimum:
+    """The three stages in one. `given` holds the starts of the parameters that have them."""
+    start = neutral(problem.model, given)
+    grids = survey(problem.model, problem.inputs, start, problem.y)
+    return refine(problem, locate(problem, start, grids, method), grids, max_steps, method)
+
+
+def locate(problem: Problem, start: Array, grids: tuple[Grid, ...], method: Method) -> Array:
+    """The start with the searched parameters in their best basin, under a guess of the noise and the priors."""
+    if not grids:
+        return start
+    space, z = _frame(problem, start, ~unplaced(problem), method)
+    return jnp.where(problem.model.layout.basis, _search(problem, space, z, grids, method, fresh=True), start)
+
+
+def refine(problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method) -> Optimum:
+    """From the basin to the optimum of the model's own cost."""
     model, layout = problem.model, problem.model.layout
-    start = neutral(model, given)
     problem = problem.compress(model.values(start))
-    grids = survey(model, problem.inputs, start, problem.y) if grids is None else grids
-    shared = layout.mask(lambda parameter: parameter.name in method.shared)
-    pool = Pool(problem.valid if shared.any() else None)
-    basis_pool = pool if shared[layout.basis].all() else Pool()
+    shared, pool = shared_entries(model, method), pool_of(problem, method)
+    if shared[layout.basis].any():
+        start = pool.median(start) if shared.all() else jnp.where(shared & layout.basis, pool.median(start), start)
 
-    def frame(natural: Array, active: Array | None) -> tuple[Space, Array]:
-        seeded, unit, floor = seed_variances(problem, natural, active)
-        if (shared & layout.variances).any():
-            seeded, unit, floor = (jnp.where(shared, pool.median(v), v) for v in (seeded, unit, floor))
-        space = Space(model, natural, unit, floor)
-        return space, space.box.clip(space.coordinates(seeded))
-
-    def attempt(space: Space, z: Array, fresh: Any) -> Optimum:
-        if grids:
-            z = search(problem, space, z, grids, basis_pool, fresh)
-        if grids and layout.variances.any():
-            space, z = frame(space.natural(z), None)
+    def attempt(natural: Array) -> Optimum:
+        space, z = _frame(problem, natural, None, method)
         z = sweep(problem, space, z, pool.sum if shared.all() else _same)
-        if shared.any() and not (shared.all() and basis_pool is pool):
-            z = z[ordering(model, space.natural(z)).entries] if grids else z
+        if shared.any() and not shared.all():
             z = jnp.where(shared, pool.median(z), z)
         return Optimum(_finish(problem, space, z, grids, max_steps, method, shared, pool), space)
 
-    space, z = frame(start, ~unplaced(problem) if grids else None)
     if not grids or layout.basis.all():
-        return attempt(space, z, True)
+        return attempt(start)
 
     # The first search ran under a guess of the noise and the priors, so search again under the tuned ones.
     def again(turn: Array, best: Optimum) -> Optimum:
-        trial = attempt(best.space, best.descent.point.z, turn == 0)
+        searched = partial(_search, problem, best.space, best.descent.point.z, grids, method, fresh=False)
+        trial = attempt(lax.cond(turn == 0, lambda: start, lambda: jnp.where(layout.basis, searched(), start)))
         value, lowest = (pool.sum(optimum.descent.point.value) for optimum in (trial, best))
-        return select(
-            (turn == 0) | ((value < lowest) & (trial.descent.converged | ~best.descent.converged)),
-            trial,
-            best,
-        )
+        sound = pool.sum(trial.descent.converged.astype(int) - best.descent.converged) >= 0
+        return select((turn == 0) | ((value < lowest) & sound), trial, best)
 
-    return lax.fori_loop(0, 2, again, Optimum(blank(evaluator(problem, space), z), space))
+    space = Space(model, start, jnp.ones_like(start), jnp.zeros_like(start))
+    return lax.fori_loop(0, 2, again, Optimum(blank(evaluator(problem, space), start), space))
+
+
+def _frame(problem: Problem, natural: Array, active: Any, method: Method) -> tuple[Space, Array]:
+    """The coordinates, and the start in them, with the variances seeded."""
+    shared = shared_entries(problem.model, method)
+    seeded, unit, floor = seed_variances(problem, natural, active)
+    if (shared & problem.model.layout.variances).any():
+        pool = pool_of(problem, method)
+        seeded, unit, floor = (jnp.where(shared, pool.median(v), v) for v in (seeded, unit, floor))
+    space = Space(problem.model, natural, unit, floor)
+    return space, space.box.clip(space.coordinates(seeded))
+
+
+def _search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], method: Method, *, fresh: bool) -> Array:
+    """Data sets are searched together if all basis parameters are shared, and else each alone."""
+    model = problem.model
+    together = shared_entries(model, method)[model.layout.basis].all()
+    natural = space.natural(search(problem, space, z, grids, pool_of(problem, method) if together else Pool(), fresh))
+    return natural[ordering(model, natural).entries] if method.shared and not together else natural
 
 
 def _same(value: Array) -> Array:
@@ -114,6 +140,9 @@ def _finish(
     if not grids:
         return run(evaluate, z, space.box, enabled=valid, **options)
 
+    rough = valid & jnp.any(jnp.array([grid.rough for grid in grids]))
+    options["tolerance"] = jnp.where(rough, 3e-3, tolerance).astype(z.dtype)
+
     def descend_from(z: Array, enabled: Array) -> Descent:
         return run(evaluate, z, space.box, enabled=valid & enabled, **options)
 
@@ -121,6 +150,5 @@ def _finish(
         result = descend_from(z, valid)
     else:
         entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
-        rough = valid & jnp.any(jnp.array([grid.rough for grid in grids]))
         result = settle(descend_from, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
     return result._replace(converged=result.converged & jnp.all(jnp.array([grid.resolved for grid in grids])))

@@ -112,7 +112,9 @@ def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, acti
     curvature = jnp.where(moves & moves[:, None], curvature / variance, 0)
     volume_gradient = jnp.where(exact, 0, volume_gradient)
     gradient += volume_gradient if penalised else 0
-    return Point(z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, found.norms), linear)
+    return Point(
+        z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, found.norms), linear
+    )
 
 
 def masked(columns: Any, active: Array) -> list[Array]:
@@ -163,7 +165,9 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
     linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, exact, solution.singular > 0)
-    return Point(z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, solution.norms), linear)
+    return Point(
+        z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, solution.norms), linear
+    )
 
 
 def _embed(block: Array, chosen: np.ndarray) -> Array:

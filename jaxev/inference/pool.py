@@ -58,7 +58,15 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
 
     def outer(common: Array) -> Point:
         start = z.at[shared].set(common)
-        inner = descend(evaluate, start, box.holding(shared, start), tolerance=1e-7, max_steps=100, enabled=pool.valid, approach=approach)
+        inner = descend(
+            evaluate,
+            start,
+            box.holding(shared, start),
+            tolerance=1e-7,
+            max_steps=100,
+            enabled=pool.valid,
+            approach=approach,
+        )
         point = inner.point
         taken, followed = own_part(point)
         curvature, volume = (
@@ -66,7 +74,9 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
             point.volume_gradient[shared] - followed,
         )
         return pool.total(
-            Point(common, point.value, point.gradient[shared], curvature, point.volume, volume, point.blur + 1e-7, inner)
+            Point(
+                common, point.value, point.gradient[shared], curvature, point.volume, volume, point.blur + 1e-7, inner
+            )
         )
 
     result = descend(outer, z[shared], Box(*(side[shared] for side in box)), **options)

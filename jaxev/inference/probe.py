@@ -10,9 +10,14 @@ from jaxev.inference.descent import Descent, Evaluate, blank
 from jaxev.inference.newton import solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
-from jaxev.kernels.small import select
+from jaxev.kernels.small import matmul, select
 
-_SPACING, _PROBES = 0.3, 24
+_SPACING, _PROBES = 0.4, 20
+"""In standard errors."""
+
+_DOUBT = 0.003
+"""How far off the predicted floor of a valley may be, in nats."""
+
 _ROUNDS = 4
 
 
@@ -30,7 +35,9 @@ def settle(
         turn, idle, start, promising, best = state
         trial = descend(start, promising)
         better = (turn == 0) | ((trial.point.value < best.point.value - 1e-6) & (trial.converged | ~best.converged))
-        idle = jnp.where(better & (trial.point.value < best.point.value - 2e-3), 0, idle + 1)
+        shift = trial.point.z - best.point.z
+        far = jnp.sum(shift * matmul(best.point.curvature, shift)) > (_SPACING * _PROBES / 4) ** 2
+        idle = jnp.where(better & (far | (turn == 0)), 0, idle + 1)
         best = select(better, trial, best)
         going = rough & (idle < len(entries)) & (turn < _ROUNDS * len(entries))
         start, promising = _probe(evaluate, best.point, box, jnp.asarray(entries)[turn % len(entries)], going)
@@ -50,14 +57,31 @@ def _probe(evaluate: Evaluate, point: Point, box: Box, entry: Array, enabled: Ar
         offset, last_value, last_slope, best_offset, lowest = state
         here = evaluate(box.clip(point.z + offset * direction))
         slope = jnp.sum(here.gradient * direction)
-        # Between a falling and a rising probe lies a valley. Their tangents meet just below its floor.
-        back = jnp.clip((here.value - last_value - last_slope) / (slope - last_slope), 0, 1)
-        floor = here.value - back * slope
-        better = (last_slope < 0) & (slope > 0) & (floor < lowest) & (offset != 0.5)
-        best_offset, lowest = select(better, (offset - back, floor), (best_offset, lowest))
+        places, floors = _valleys(last_value, last_slope, here.value, slope)
+        places += offset - 1
+        floors = jnp.where((jnp.abs(places) * _SPACING > 0.05) & ~jnp.isnan(floors), floors, jnp.inf)
+        for place, floor in zip(places, floors, strict=True):
+            best_offset, lowest = select(floor < lowest, (place, floor), (best_offset, lowest))
         return offset + 1, here.value, slope, best_offset, lowest
 
     zero = jnp.zeros_like(point.value)
-    state = (zero + (1 - _PROBES) / 2, zero, zero, zero, point.value + 0.01)
+    state = (zero + (1 - _PROBES) / 2, zero + jnp.nan, zero, zero, point.value + _DOUBT)
     *_, offset, _ = lax.while_loop(lambda state: enabled & (state[0] < _PROBES / 2), look, state)
     return point.z + offset * direction, offset != 0
+
+
+def _valleys(left: Array, left_slope: Array, right: Array, right_slope: Array) -> tuple[Array, Array]:
+    """The minima between two probes, at 0 and 1, if a parabola from each meets the other in a kink; NaN for none."""
+    curvature = _SPACING**2
+    jump = right_slope - left_slope - curvature
+    kink = jnp.clip((left - right + right_slope - curvature / 2) / jump, 0, 1)
+    first = jnp.minimum(-left_slope / curvature, kink)
+    second = jnp.maximum(1 - right_slope / curvature, kink)
+    floors = [
+        jnp.where(left_slope < 0, left + first * (left_slope + curvature * first / 2), jnp.nan),
+        jnp.where(right_slope > 0, right + (second - 1) * (right_slope + curvature * (second - 1) / 2), jnp.nan),
+    ]
+    # A side that is still falling at the kink has its minimum there only if the other side rises.
+    floors[0] = jnp.where((first < kink) | (right_slope + curvature * (kink - 1) > 0), floors[0], jnp.nan)
+    floors[1] = jnp.where((second > kink) | (left_slope + curvature * kink < 0), floors[1], jnp.nan)
+    return jnp.stack([first, second]), jnp.stack(floors)

@@ -51,7 +51,7 @@ def unplaced(problem: Problem) -> np.ndarray:
     return columns
 
 
-def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, fresh: Array | bool) -> Array:
+def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, fresh: bool) -> Array:
     """The best basin found. Unless `fresh`, the components start where z has them."""
     found = families(problem.model)
     visits = np.array([(i, slot) for i, family in enumerate(found) for slot in range(family.slots)])
@@ -84,7 +84,7 @@ def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], po
         return count + 1, lax.scan(visit, state._replace(moved=jnp.array(False)), visits)[0]
 
     most = _SWEEPS if len(visits) > 1 else 1
-    state = _State(z, ~(unplaced(problem) & fresh), jnp.array(jnp.inf, z.dtype), pool.enabled(problem.valid))
+    state = _State(z, jnp.asarray(~(unplaced(problem) & fresh)), jnp.array(jnp.inf, z.dtype), pool.enabled(problem.valid))
     return lax.while_loop(lambda c: c[1].moved & (c[0] < most), sweep, (jnp.array(0), state))[1].z
 
 

@@ -38,60 +38,73 @@ def chunk_size(total: int, points: int, elements: int) -> int:
     return 1 << max(lanes, 1).bit_length() - 1
 
 
-def map_batch(
-    fn: Callable[[Any, Any, Any], Any],
-    common: Any,
-    batched: Any,
-    static: Hashable,
-    *,
-    chunk: int = 1,
-    axis_name: Hashable = None,
-    progress: tqdm | None = None,
-) -> Any:
-    """`fn(common, member, static)` for each member of the batch, stacked, in NumPy. Call it in 64-bit mode."""
-    leaves, structure = jax.tree.flatten((common, batched))
-    split = len(jax.tree.leaves(common))
-    fixed, lanes = [np.asarray(leaf) if np.isscalar(leaf) else leaf for leaf in leaves[:split]], leaves[split:]
-    total = len(lanes[0]) if lanes else 1
-    on_cpu = jax.default_backend() == "cpu"
-    chunk_bytes = 8 * chunk * sum(math.prod(leaf.shape[1:]) for leaf in lanes)
-    depth = 1
-    if on_cpu and chunk > 1 and axis_name is None:
-        depth = min(max(_BLOCK_BYTES // max(chunk_bytes, 1), 1), _BLOCK_CHUNKS)
-    code = program(
-        fn,
-        static,
-        axis_name,
-        structure,
-        tuple((leaf.shape, leaf.dtype) for leaf in fixed),
-        tuple(((depth, chunk, *leaf.shape[1:]), leaf.dtype) for leaf in lanes),
-    )
-    table = np.empty((total, sum(leaf.size for leaf in code.results)))
-    chunks = -(-total // chunk)
-    workers = min(chunks, _cores() if on_cpu else 2)
-    fixed = jax.device_put(fixed) if chunks > depth else fixed
-    taken, lock = 0, threading.Lock()
+class Job:
+    """`fn(common, member, static)` for each member of a batch. Make and run it in 64-bit mode.
 
-    def work() -> bool:
-        nonlocal taken
-        with lock:
-            used = min(max(int(_BLOCK_SECONDS / code.chunk_seconds), 1), depth, -(-chunks // workers), chunks - taken)
-            start, taken = taken * chunk, taken + used
-        if not used:
-            return False
-        stop, began = min(start + used * chunk, total), time.perf_counter()
-        with jax.enable_x64(True):
-            block = [_block(leaf, start, stop, depth, chunk) for leaf in lanes]
-            table[start:stop] = np.asarray(code.run(fixed, block, np.int32(used)))[: stop - start]
-        code.chunk_seconds = (time.perf_counter() - began) / used + 1e-9
-        if progress is not None:
+    Making it starts the compiler, and needs only the shapes and types of the arrays.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[Any, Any, Any], Any],
+        common: Any,
+        batched: Any,
+        static: Hashable,
+        chunk: int = 1,
+        axis_name: Hashable = None,
+    ):
+        (fixed, outer), (lanes, inner) = jax.tree.flatten(common), jax.tree.flatten(batched)
+        self.total, self.chunk, self.depth = lanes[0].shape[0] if lanes else 1, chunk, 1
+        if jax.default_backend() == "cpu" and chunk > 1 and axis_name is None:
+            chunk_bytes = 8 * chunk * sum(math.prod(leaf.shape[1:]) for leaf in lanes)
+            self.depth = min(max(_BLOCK_BYTES // max(chunk_bytes, 1), 1), _BLOCK_CHUNKS)
+        shapes = (
+            tuple((np.shape(leaf), getattr(leaf, "dtype", float)) for leaf in fixed),
+            tuple(((self.depth, chunk, *leaf.shape[1:]), leaf.dtype) for leaf in lanes),
+        )
+        self.program = program(fn, static, axis_name, (outer, inner), *shapes)
+
+    def blank(self) -> Any:
+        """A stand-in for the result, with its shapes and types, from which to make the next job."""
+        leaves = [np.broadcast_to(np.zeros((), r.dtype), (self.total, *r.shape)) for r in self.program.results]
+        return self.program.structure.unflatten(leaves)
+
+    def run(self, common: Any, batched: Any, progress: tqdm | None = None, share: float = 1) -> Any:
+        """The results, stacked, in NumPy. Each member advances the progress bar by `share`."""
+        code, total, chunk, depth = self.program, self.total, self.chunk, self.depth
+        fixed = [np.asarray(leaf) if isinstance(leaf, float) else leaf for leaf in jax.tree.leaves(common)]
+        lanes, executable = jax.tree.leaves(batched), code.executable.result()
+        table = np.empty((total, sum(leaf.size for leaf in code.results)))
+        chunks = -(-total // chunk)
+        workers = min(chunks, _cores() if jax.default_backend() == "cpu" else 2)
+        fixed = jax.device_put(fixed) if chunks > depth else fixed
+        taken, lock = 0, threading.Lock()
+
+        def work() -> bool:
+            nonlocal taken
             with lock:
-                progress.update(stop - start)
-        return True
+                timely = max(int(_BLOCK_SECONDS / code.chunk_seconds), 1)
+                used = min(timely, depth, -(-chunks // workers), chunks - taken)
+                start, taken = taken * chunk, taken + used
+            if not used:
+                return False
+            stop, began = min(start + used * chunk, total), time.perf_counter()
+            with jax.enable_x64(True):
+                block = [_block(leaf, start, stop, depth, chunk) for leaf in lanes]
+                table[start:stop] = np.asarray(executable(fixed, block, np.int32(used)))[: stop - start]
+            code.chunk_seconds = (time.perf_counter() - began) / used + 1e-9
+            if progress is not None:
+                with lock:
+                    progress.update((stop - start) * share)
+            return True
 
-    if total:
-        _repeat_on_threads(work, workers)
-    return code.unpack(table)
+        if total:
+            _repeat_on_threads(work, workers)
+        return code.unpack(table)
+
+
+def map_batch(fn: Callable[[Any, Any, Any], Any], common: Any, batched: Any, static: Hashable, chunk: int = 1) -> Any:
+    return Job(fn, common, batched, static, chunk).run(common, batched)
 
 
 def _block(array: Any, start: int, stop: int, depth: int, chunk: int) -> Any:
@@ -113,6 +126,10 @@ def _cores() -> int:
 
 def _repeat_on_threads(work: Callable[[], bool], workers: int) -> None:
     """Call `work` until it returns False. XLA runs a small program on one core, so each core gets a thread."""
+    if workers == 1:
+        while work():
+            pass
+        return
     stopped = threading.Event()
 
     def repeat() -> None:
@@ -122,7 +139,7 @@ def _repeat_on_threads(work: Callable[[], bool], workers: int) -> None:
         finally:
             stopped.set()
 
-    with ThreadPoolExecutor(max(workers - 1, 1)) as pool:
+    with ThreadPoolExecutor(workers - 1) as pool:
         helpers = [pool.submit(repeat) for _ in range(workers - 1)]
         repeat()
     for helper in helpers:
@@ -131,4 +148,4 @@ def _repeat_on_threads(work: Callable[[], bool], workers: int) -> None:
 
 def progress_bar(total: int, unit: str) -> tqdm:
     """A bar that appears only on a terminal, and only once a run has taken a while."""
-    return tqdm(total=total, unit=f" {unit}", delay=3, leave=False, disable=None if total > 1 else True)
+    return tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=3, leave=False, disable=None if total > 1 else True)

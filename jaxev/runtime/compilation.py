@@ -1,6 +1,7 @@
 """Compiled code, in bounded caches, so that the code of models that are gone is freed."""
 
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -29,7 +30,7 @@ def compiled(fn: Callable[..., Any], arguments: tuple) -> Any:
 class Program:
     """Code for a block of chunks of data sets. Its results are packed in a table, as each array costs a transfer."""
 
-    run: Callable[[list, list, Any], Array]
+    executable: Future
     """Takes the common arrays, the batched ones with axes (chunks, lanes, ...), and how many chunks are in use."""
     structure: Any
     results: list
@@ -47,13 +48,13 @@ class Program:
 
 @lru_cache(maxsize=_KEPT)
 def program(
-    fn: Callable, static: Hashable, axis_name: Hashable, structure: Any, common: tuple, batched: tuple
+    fn: Callable, static: Hashable, axis_name: Hashable, structures: Any, common: tuple, batched: tuple
 ) -> Program:
-    """Compile `fn(common, member, static)`, given the structure of the pair and each leaf's shape and type."""
+    """Start to compile `fn(common, member, static)`, given the structures of the first two and each leaf's shape and type."""
     found: list = []
 
     def packed(common: list, member: list) -> Array:
-        leaves, result = jax.tree.flatten(fn(*structure.unflatten(common + member), static))
+        leaves, result = jax.tree.flatten(fn(structures[0].unflatten(common), structures[1].unflatten(member), static))
         found[:] = result, [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
         return jnp.concatenate([jnp.ravel(leaf) for leaf in leaves])
 
@@ -73,4 +74,9 @@ def program(
 
     options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
     shapes = ([jax.ShapeDtypeStruct(*leaf) for leaf in group] for group in (common, batched))
-    return Program(jax.jit(block).lower(*shapes, np.int32(0)).compile(options), *found)
+    lowered = jax.jit(block).lower(*shapes, np.int32(0))
+    # XLA compiles on one core, so the programs of one call are compiled side by side.
+    compiler = ThreadPoolExecutor(1)
+    executable = compiler.submit(jax.enable_x64(True)(lowered.compile), options)
+    compiler.shutdown(wait=False)
+    return Program(executable, *found)
