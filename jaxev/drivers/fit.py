@@ -152,12 +152,13 @@ def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int)
         members = batched if start is None else batched._replace(start=start)
         return (model, common if start is None else common._replace(start=None), mine, steps), (members, own)
 
-    starts = np.broadcast_to(0.0, (data.total, model.layout.size))
-    refining = Job(_refine, *placed(surveying.blank(), starts), static, *chunk)
     locating = Job(_locate, *placed(surveying.blank()), static, *chunk)
     grids = surveying.run(*survey_arguments)
+    # Smooth models need not wait for the code that probes kinks to compile.
+    known = tuple(grid if grid.rough.any() else grid._replace(rough=None) for grid in grids)
+    refining = Job(_refine, *placed(known, locating.blank()), static, *chunk)
     starts = locating.run(*placed(grids), progress, share=0.5)
-    return refining.run(*placed(grids, starts), progress, share=0.5)
+    return refining.run(*placed(known, starts), progress, share=0.5)
 
 
 def _elements(model: BoundModel, rows: int) -> int:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxev.inference.newton import damped_newton, solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
-from jaxev.kernels.small import epsilon, matmul, select
+from jaxev.kernels.small import epsilon, matmul, select, varying
 
 Evaluate = Callable[[Array], Point]
 
@@ -54,10 +54,12 @@ def descend(
     optimizer: optax.GradientTransformation | None = None,
     enabled: Any = True,
     approach: np.ndarray | None = None,
+    coarse: bool = False,
 ) -> Descent:
     """Minimise from z until the optimum is within `tolerance` standard errors.
 
-    Where there is no curvature, the tolerance is on the length of the gradient instead.
+    Where there is no curvature, the tolerance is on the length of the gradient instead. A `coarse`
+    descent does without secant updates, which pay only close to the optimum.
 
     From a distant start S leads into its poles. So for a cost that has them, `approach` marks the basis
     coordinates, and the default optimiser first finds the basin in those alone, without the penalty term.
@@ -66,7 +68,7 @@ def descend(
     z = box.clip(z)
     start = blank(evaluate, z)
     newton = optimizer is None and start.point.curvature is not None
-    solver = damped_newton() if newton else optax.with_extra_args_support(optimizer or optax.lbfgs())
+    solver = damped_newton(secant=not coarse) if newton else optax.with_extra_args_support(optimizer or optax.lbfgs())
     staged = newton and approach is not None
 
     def seen(point: Point, approaching: Array) -> Point:
@@ -115,7 +117,7 @@ def descend(
         return _State(box.clip(state.z + updates), result, memory, approaching, running)
 
     state = _State(z, start, solver.init(z), jnp.array(staged), jnp.asarray(enabled, bool))
-    return lax.while_loop(lambda state: state.running, step, state).result
+    return lax.while_loop(lambda state: state.running, step, varying(state, state.running)).result
 
 
 def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array, Array, Array]:

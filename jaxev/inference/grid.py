@@ -4,7 +4,7 @@ The model's own function thus sets the resolution, whatever the units and howeve
 written: a range of periods gets a grid that is uniform in frequency.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,8 +36,8 @@ class Grid(NamedTuple):
     count: Array
     """A multiple of BLOCK."""
     resolved: Array
-    rough: Array
-    """Whether the columns have kinks or steps in these parameters."""
+    rough: Array | None
+    """Whether the columns have kinks or steps in these parameters; None if they are known not to."""
 
     def place(self, unit: Array) -> Array:
         """From the unit cube, in which candidates are even, to the values or their logarithms."""
@@ -52,11 +52,12 @@ class Grid(NamedTuple):
         return jnp.mean(jnp.clip(shares, 0, 1), axis=1)
 
 
-def lattice(index: Array, count: Array | int, dimensions: int) -> Array:
+def lattice(index: Any, count: Any, dimensions: int) -> Any:
     """Points that fill the unit cube evenly: regular in the first dimension, a Kronecker sequence in the rest."""
     root = max(np.roots([1, *[0] * max(dimensions - 2, 0), -1, -1]).real)
-    steps = (root ** -np.arange(1, dimensions)).astype(index.dtype)
-    return jnp.concatenate([(index[:, None] + 0.5) / count, (0.5 + index[:, None] * steps) % 1], axis=1)
+    steps = (root ** -np.arange(dimensions)).astype(index.dtype)
+    first = np.arange(dimensions) == 0
+    return first * (index[:, None] + 0.5) / count + ~first * ((0.5 + index[:, None] * steps) % 1)
 
 
 def from_axis(placed: Array, logs: np.ndarray) -> Array:
@@ -78,7 +79,7 @@ def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like
     entries = family.entries(layout)
     logs, dimensions = layout.logs[entries[0]], entries.shape[1]
     low, high = to_axis(jnp.min(model.low[entries], 0), logs), to_axis(jnp.max(model.high[entries], 0), logs)
-    pilots = lattice(jnp.arange(_PILOTS, dtype=like.dtype), _PILOTS, dimensions + 1)
+    pilots = lattice(np.arange(_PILOTS, dtype=like.dtype), _PILOTS, dimensions + 1)
     units = pilots[:, :-1]
     member = (units[..., None] * _BINS).astype(int) == np.arange(_BINS)
     known = family.known(model).all()
@@ -113,7 +114,7 @@ def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like
         # The floor keeps an even cover where the derivative says nothing.
         cells = jnp.hypot(speeds * widths / ANGLE, 4 * widths / (high - low))
         density = jnp.prod(cells, axis=1)
-        mass = jnp.sum(member * density[:, None, None], axis=0) / jnp.maximum(jnp.sum(member, axis=0), 1)
+        mass = jnp.sum(member * density[:, None, None], axis=0) / jnp.maximum(member.sum(axis=0), 1)
         # A step has no derivative to measure, so it gets several candidates for each point.
         bend = jnp.nanmean(bends)
         needed = jnp.mean(density) * (1 if dimensions == 1 else 1.5)

@@ -25,6 +25,10 @@ from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 
 
+_ROUGH_TOLERANCE = 3e-3
+"""In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
+
+
 @dataclass(frozen=True)
 class Method:
     optimizer: optax.GradientTransformation | None = None
@@ -137,18 +141,16 @@ def _finish(
     }
     run = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
     valid = pool.enabled(problem.valid)
-    if not grids:
-        return run(evaluate, z, space.box, enabled=valid, **options)
-
-    rough = valid & jnp.any(jnp.array([grid.rough for grid in grids]))
-    options["tolerance"] = jnp.where(rough, 3e-3, tolerance).astype(z.dtype)
-
-    def descend_from(z: Array, enabled: Array) -> Descent:
-        return run(evaluate, z, space.box, enabled=valid & enabled, **options)
-
-    if shared.any() and not shared.all():
-        result = descend_from(z, valid)
+    kinks = [grid.rough for grid in grids if grid.rough is not None]
+    if not kinks or (shared.any() and not shared.all()):
+        result = run(evaluate, z, space.box, enabled=valid, **options)
     else:
+        rough = valid & jnp.any(jnp.array(kinks))
+        options["tolerance"] = jnp.where(rough, _ROUGH_TOLERANCE, tolerance).astype(z.dtype)
         entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
+
+        def descend_from(z: Array, enabled: Array) -> Descent:
+            return run(evaluate, z, space.box, enabled=valid & enabled, **options)
+
         result = settle(descend_from, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
     return result._replace(converged=result.converged & jnp.all(jnp.array([grid.resolved for grid in grids])))

@@ -10,7 +10,7 @@ from jaxev.inference.descent import Descent, Evaluate, blank
 from jaxev.inference.newton import solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
-from jaxev.kernels.small import matmul, select
+from jaxev.kernels.small import matmul, select, varying
 
 _SPACING, _PROBES = 0.4, 20
 """In standard errors."""
@@ -44,7 +44,7 @@ def settle(
         return jnp.where(going, turn + 1, -1), idle, start, promising, best
 
     state = (jnp.array(0), jnp.array(0), z, jnp.array(True), blank(evaluate, z))
-    return lax.while_loop(lambda state: state[0] >= 0, attempt, state)[-1]
+    return lax.while_loop(lambda state: state[0] >= 0, attempt, varying(state, rough))[-1]
 
 
 def _probe(evaluate: Evaluate, point: Point, box: Box, entry: Array, enabled: Array) -> tuple[Array, Array]:
@@ -66,7 +66,7 @@ def _probe(evaluate: Evaluate, point: Point, box: Box, entry: Array, enabled: Ar
 
     zero = jnp.zeros_like(point.value)
     state = (zero + (1 - _PROBES) / 2, zero + jnp.nan, zero, zero, point.value + _DOUBT)
-    *_, offset, _ = lax.while_loop(lambda state: enabled & (state[0] < _PROBES / 2), look, state)
+    *_, offset, _ = lax.while_loop(lambda state: enabled & (state[0] < _PROBES / 2), look, varying(state, enabled))
     return point.z + offset * direction, offset != 0
 
 

@@ -18,7 +18,7 @@ from jaxev.inference.point import Point, projected
 from jaxev.inference.pool import Pool
 from jaxev.inference.scan import KEPT, fit_rest, near, scan
 from jaxev.inference.space import Space
-from jaxev.kernels.small import select
+from jaxev.kernels.small import select, varying
 from jaxev.model.problem import Problem
 
 _TOLERANCE, _STEPS, _SWEEPS = 0.1, 40, 6
@@ -72,20 +72,22 @@ def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], po
         def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
             rank, state = carry
             start, enabled = proposals.z[rank], hopeful(carry)
-            point = descend(basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled).point
+            point = descend(basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled, coarse=True).point
             moved = state.moved | (point.value < state.value - _WORTHWHILE)
             return rank + 1, select(point.value < state.value, _State(point.z, active, point.value, moved), state)
 
         state = state._replace(active=active, value=jnp.where(placed, state.value, jnp.inf))
-        return lax.while_loop(hopeful, attempt, (jnp.array(0), state))[1], None
+        return lax.while_loop(hopeful, attempt, varying((jnp.array(0), state), state.moved))[1], None
 
     def sweep(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         count, state = carry
-        return count + 1, lax.scan(visit, state._replace(moved=jnp.array(False)), visits)[0]
+        return count + 1, lax.scan(visit, state._replace(moved=state.moved & False), visits)[0]
 
     most = _SWEEPS if len(visits) > 1 else 1
-    state = _State(z, jnp.asarray(~(unplaced(problem) & fresh)), jnp.array(jnp.inf, z.dtype), pool.enabled(problem.valid))
-    return lax.while_loop(lambda c: c[1].moved & (c[0] < most), sweep, (jnp.array(0), state))[1].z
+    state = _State(
+        z, jnp.asarray(~(unplaced(problem) & fresh)), jnp.array(jnp.inf, z.dtype), pool.enabled(problem.valid)
+    )
+    return lax.while_loop(lambda c: c[1].moved & (c[0] < most), sweep, varying((jnp.array(0), state), state.moved))[1].z
 
 
 def _propose(

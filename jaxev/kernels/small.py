@@ -24,6 +24,11 @@ def select(condition: Array, chosen: T, otherwise: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
+def varying(state: T, like: Array) -> T:
+    """The state, batched wherever `like` is. `vmap` then traces a loop over it once, not until that has spread."""
+    return select(like, state, state)
+
+
 def replace_if(needed: Array, compute: Callable[..., T], default: T, *operands: object) -> T:
     """`compute(*operands)` if needed. Unlike `lax.cond`, it is skipped when no lane of a `vmap` needs it."""
 

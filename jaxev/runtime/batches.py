@@ -148,4 +148,6 @@ def _repeat_on_threads(work: Callable[[], bool], workers: int) -> None:
 
 def progress_bar(total: int, unit: str) -> tqdm:
     """A bar that appears only on a terminal, and only once a run has taken a while."""
-    return tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=3, leave=False, disable=None if total > 1 else True)
+    return tqdm(
+        total=total, unit=f" {unit}", unit_scale=True, delay=3, leave=False, disable=None if total > 1 else True
+    )
