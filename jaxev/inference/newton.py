@@ -49,7 +49,9 @@ def damped_newton(*, secant: bool = True) -> optax.GradientTransformationExtraAr
 
     def init(params: Any) -> NewtonState:
         identity, one = jnp.eye(len(params), dtype=params.dtype), jnp.ones((), params.dtype)
-        return NewtonState(params, one * jnp.inf, 0 * params, 0 * identity, identity if secant else None, 0 * one, one, 2 * one)
+        return NewtonState(
+            params, one * jnp.inf, 0 * params, 0 * identity, identity if secant else None, 0 * one, one, 2 * one
+        )
 
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Array, NewtonState]:
         new = state._replace(params=params, value=extra["value"], gradient=updates, curvature=extra["curvature"])

@@ -72,7 +72,9 @@ def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], po
         def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
             rank, state = carry
             start, enabled = proposals.z[rank], hopeful(carry)
-            point = descend(basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled, coarse=True).point
+            point = descend(
+                basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled, coarse=True
+            ).point
             moved = state.moved | (point.value < state.value - _WORTHWHILE)
             return rank + 1, select(point.value < state.value, _State(point.z, active, point.value, moved), state)
 

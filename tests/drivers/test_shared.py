@@ -1,0 +1,60 @@
+"""Parameters common to a batch, against one joint least-squares problem."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+from numpy.testing import assert_allclose
+
+from jaxev import FitWarning, Free, Model, Status, cost, fit, terms
+from jaxev.noise import White
+from jaxev.priors import Gaussian
+
+T = np.linspace(0, 10, 60)
+RNG = np.random.default_rng(1)
+
+
+def test_global_lifetimes_with_a_noise_level_each():
+    model = Model(terms.decays(count=2, lifetime=Free(0.05, 50, log=True)))
+    y = RNG.uniform(1, 3, (20, 2)) @ np.exp(-T / [[0.8], [4]]) + RNG.uniform(0.02, 0.2, (20, 1)) * RNG.normal(
+        size=(20, 60)
+    )
+    result = fit(model, T, y, shared=True)
+
+    def total(lifetimes):
+        return sum(cost(model, {"lifetime": lifetimes}, T, row) for row in y)
+
+    best = scipy.optimize.minimize(total, [0.8, 4], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-12})
+    assert_allclose(result.params["lifetime"], np.tile(best.x, (20, 1)), rtol=1e-5)
+    assert result.cost.sum() == pytest.approx(best.fun)
+    assert np.ptp(result.params["sigma"]) > 0.05
+
+    with pytest.warns(FitWarning, match="1 INVALID_DATA"):
+        padded = fit(model, T, np.vstack([y, T * np.nan, 0 * T]), shared=True)
+    assert_allclose(padded.params["lifetime"][0], best.x, rtol=1e-5)
+    assert list(padded.status[-3:]) == [Status.OK, Status.INVALID_DATA, Status.EXACT_FIT]
+
+
+def test_a_shared_width_beside_own_centres():
+    def curves(p):
+        return (
+            p[1:6, None]
+            * np.exp(-4 * np.log(2) * ((T - p[6:, None]) / p[0]) ** 2)
+            / (p[0] * np.sqrt(np.pi / np.log(16)))
+        )
+
+    truth = np.array([1.5, 2, 3, 4, 3, 2, 2, 3.5, 5, 7, 8])
+    y = curves(truth) + 0.1 * RNG.normal(size=(5, 60))
+    model = Model(terms.gaussian_peaks(center=Free(0, 10), fwhm=Free(0.3, 6)), noise=White(0.1))
+    result = fit(model, T, y, shared=["fwhm"], criterion="profile")
+    joint = scipy.optimize.least_squares(lambda p: (curves(p) - y).ravel() / 0.1, truth, xtol=1e-14, ftol=1e-14)
+    assert_allclose([result.params["fwhm"][3], *result.theta[:, 0], *result.params["center"]], joint.x, rtol=1e-6)
+    errors = [result.stderr["fwhm"][3], *result.theta_stderr[:, 0], *result.stderr["center"]]
+    assert_allclose(errors, np.sqrt(np.diag(np.linalg.inv(joint.jac.T @ joint.jac))), rtol=1e-4)
+
+
+def test_a_shared_noise_level_and_prior_scale():
+    y = 2 * RNG.normal(size=(30, 1)) + RNG.normal(size=(30, 8))
+    result = fit(Model(terms.constant(prior=Gaussian())), None, y, shared=["sigma", "scale"])
+    within = np.mean(np.var(y, axis=1, ddof=1))
+    assert_allclose(result.params["sigma"] ** 2, within, rtol=1e-6)
+    assert_allclose(result.params["scale"] ** 2, np.mean(np.mean(y, axis=1) ** 2) - within / 8, rtol=1e-6)
