@@ -133,7 +133,7 @@ def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int)
     # Data sets without gaps can share a factorisation, if their columns are the same.
     same_columns = method.shared or (total > 1 and not model.layout.basis.any() and model.size > 8)
     static = method, bool(same_columns) and not np.isnan(batched.y).any()
-    chunk = (max(data.total, 1), AXIS) if method.shared else (chunk_size(total, rows, _elements(model, rows)), None)
+    chunk = (max(data.total, 1), AXIS) if method.shared else (chunk_size(total, rows, _elements(model, rows)), AXIS)
     steps = np.int32(max_steps)
     if not families(model):
         arguments = (model, common, (), steps), (batched, None)
@@ -152,7 +152,8 @@ def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int)
         members = batched if start is None else batched._replace(start=start)
         return (model, common if start is None else common._replace(start=None), mine, steps), (members, own)
 
-    locating = Job(_locate, *placed(surveying.blank()), static, *chunk)
+    searched = chunk if method.shared or model.size + model.slope_count < 6 else (min(chunk[0], 8), AXIS)
+    locating = Job(_locate, *placed(surveying.blank()), static, *searched)
     grids = surveying.run(*survey_arguments)
     # Smooth models need not wait for the code that probes kinks to compile.
     known = tuple(grid if grid.rough.any() else grid._replace(rough=None) for grid in grids)

@@ -20,6 +20,10 @@ _KINK = 100.0
 """At a kink, the gradient and the penalty's gradient stay below the root of this, per standard error."""
 
 
+_POLE, _MERGING = 1e8, 1e5
+"""The same measure of the penalty's gradient, beyond which a descent, or a coarse one, is given up."""
+
+
 class Descent(NamedTuple):
     point: Point
     """The best point met."""
@@ -97,7 +101,8 @@ def descend(
         stalled &= ~state.approaching
         reached = ~approaching & (distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2)
         # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
-        runaway = ~reached & ((stalled & ~(pole < _KINK)) | ((approach is not None) & ~approaching & (pole > 1e8)))
+        wary, limit = (~first, _MERGING) if coarse else (approach is not None, _POLE)
+        runaway = ~reached & ((stalled & ~(pole < _KINK)) | (wary & ~approaching & (pole > limit)))
         broken = jnp.isnan(best.value)
         converged = (reached | (stalled & (distance < _KINK) & ~runaway)) & ~broken
         steps = state.result.steps + 1

@@ -130,7 +130,10 @@ def _status(problem: Problem, optimum: Optimum, determined: Array) -> Array:
     model, descent, box = problem.model, optimum.descent, optimum.space.box
     z, linear = descent.point.z, descent.point.details
     vanished = model.layout.variances & (model.low == 0)
-    at_bound = jnp.any(((z <= box.lower) & ~vanished) | (z >= box.upper))
+    gaps = jnp.stack([jnp.where(vanished, jnp.inf, z - box.lower), box.upper - z])
+    # Where the model is not finite on a bound, as for ρ = 1, a descent can only creep up to it.
+    scale = 0 if descent.point.curvature is None else diagonal(descent.point.curvature)
+    at_bound = jnp.any((gaps <= 0) | ((gaps < 1e-6) & (gaps**2 * scale < 1e-4) & box.bounded))
     if model.level_bounds is not None:
         at_bound |= jnp.any(linear.variance == model.level_bounds)
     evaluated = ~jnp.isnan(descent.point.value)
@@ -138,8 +141,8 @@ def _status(problem: Problem, optimum: Optimum, determined: Array) -> Array:
         Status.INVALID_DATA: ~problem.valid,
         Status.DEGENERATE: linear.singular | (evaluated & (descent.runaway | ~determined)),
         Status.NOT_CONVERGED: ~(descent.converged & jnp.isfinite(descent.point.value)),
-        Status.AT_BOUND: at_bound & ~linear.exact,
-        Status.EXACT_FIT: linear.exact,
+        Status.AT_BOUND: at_bound & ~descent.point.exact,
+        Status.EXACT_FIT: descent.point.exact,
     }
     status = jnp.array(Status.OK.value, jnp.int32)
     for verdict, applies in reversed(verdicts.items()):

@@ -1,7 +1,5 @@
 """Derivatives of an optimum, by the implicit function theorem."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,21 +11,29 @@ from jaxev.kernels.small import diagonal, epsilon
 from jaxev.model.problem import Problem
 
 
+@jax.custom_jvp
 def following(problem: Problem, space: Space, z: Array, free: Array) -> Array:
-    """z, an optimum, with the derivatives that keep the cost's gradient zero in the free coordinates."""
+    """z, an optimum, with the derivatives in the problem that keep the gradient zero in the free coordinates."""
+    return z
+
+
+@following.defjvp
+def _following_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    problem, space, _, free = primals
+    z = following(*primals)
     if not len(z):
-        return z
+        return z, z
 
-    def gradient(moved: Array) -> Array:
-        held = jnp.where(free, moved, z)
-        slope = jax.grad(lambda z: problem.marginal(problem.model.values(space.natural(z))).cost)(held)
-        return jnp.where(free, slope, moved - z)
+    def gradient(problem: Problem, z: Array) -> Array:
+        slope = jax.grad(lambda z: problem.marginal(problem.model.values(space.natural(z))).cost)(z)
+        return jnp.where(free, slope, 0)
 
-    def solve(hessian_times: Callable[[Array], Array], target: Array) -> Array:
-        if not has_curvature(problem.model):
-            return cg(hessian_times, target, tol=epsilon(z) ** 0.5)[0]
-        hessian = jax.jacfwd(hessian_times)(z)
-        scale = lax.stop_gradient(jnp.abs(diagonal(hessian))) ** -0.5
-        return scale * jnp.linalg.solve(hessian * scale * scale[:, None], scale * target)
+    def hessian_times(step: Array) -> Array:
+        return jnp.where(free, jax.jvp(lambda z: gradient(problem, z), (z,), (jnp.where(free, step, 0),))[1], step)
 
-    return lax.custom_root(gradient, z, lambda _, z: z, solve)
+    push = jax.jvp(lambda problem: gradient(problem, z), (problem,), (tangents[0],))[1]
+    if not has_curvature(problem.model):
+        return z, -cg(hessian_times, push, tol=epsilon(z) ** 0.5)[0]
+    hessian = jax.vmap(hessian_times)(jnp.eye(len(z), dtype=z.dtype))
+    scale = lax.stop_gradient(jnp.abs(diagonal(hessian))) ** -0.5
+    return z, -scale * jnp.linalg.solve(hessian * scale * scale[:, None], scale * push)

@@ -15,7 +15,7 @@ from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
 from jaxev.inference.ordering import ordering
 from jaxev.inference.point import evaluator, has_curvature
-from jaxev.inference.pool import Pool, descend_together
+from jaxev.inference.pool import AXIS, Pool, descend_together
 from jaxev.inference.probe import settle
 from jaxev.inference.search import search, unplaced
 from jaxev.inference.space import Space
@@ -51,9 +51,14 @@ def pool_of(problem: Problem, method: Method) -> Pool:
 
 def find_optimum(problem: Problem, given: Array, max_steps: Any, method: Method) -> Optimum:
     """The three stages in one. `given` holds the starts of the parameters that have them."""
-    start = neutral(problem.model, given)
-    grids = survey(problem.model, problem.inputs, start, problem.y)
-    return refine(problem, locate(problem, start, grids, method), grids, max_steps, method)
+
+    def stages() -> Optimum:
+        start = neutral(problem.model, given)
+        grids = survey(problem.model, problem.inputs, start, problem.y)
+        return refine(problem, locate(problem, start, grids, method), grids, max_steps, method)
+
+    one_lane = jax.vmap(lambda _: stages(), out_axes=None, axis_name=AXIS)
+    return one_lane(jnp.zeros(1))
 
 
 def locate(problem: Problem, start: Array, grids: tuple[Grid, ...], method: Method) -> Array:

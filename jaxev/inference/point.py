@@ -18,6 +18,7 @@ from jaxev.kernels.marginal import centred, prior_mean, regress, times
 from jaxev.kernels.projection import combine, inner
 from jaxev.kernels.small import diagonal, epsilon, matmul
 from jaxev.model.bound import BoundModel
+from jaxev.model.part import Values
 from jaxev.model.problem import Marginal, Problem, System
 from jaxev.model.whitening import Whitening
 
@@ -36,7 +37,6 @@ class Linear(NamedTuple):
     variance: Array
     variance_slope: Array
     """How the logarithm of a σ² in closed form follows each coordinate."""
-    exact: Array
     singular: Array
 
 
@@ -51,7 +51,31 @@ class Point(NamedTuple):
     """The gradient of the penalty term in the basis parameters, whether or not it is part of the value."""
     blur: Array
     """How far rounding moves the optimum, in standard errors."""
+    exact: Array
     details: Any
+
+
+class Slopes(NamedTuple):
+    """The whitened derivatives of the columns. Each is of one column in one entry; the Jacobian of Φθ sums them."""
+
+    rows: list[Array]
+    of_column: np.ndarray
+    """(derivatives, M), of zeros and ones."""
+    of_entry: np.ndarray
+    """(entries, derivatives)."""
+
+    @classmethod
+    def of(cls, problem: Problem, values: Values, whitening: Whitening, active: Array | None) -> "Slopes":
+        model, dtype = problem.model, problem.y.dtype
+        slopes = model.slopes(values, problem.inputs.terms, problem.y)
+        rows = [whitening.whiten(slope.rows) for slope in slopes]
+        column = np.concatenate([np.zeros(0, int), *(slope.columns for slope in slopes)])
+        entry = np.concatenate([np.zeros(0, int), *(slope.entries for slope in slopes)])
+        return cls(
+            rows if active is None else masked(rows, active[column]),
+            np.eye(model.size, dtype=dtype)[column],
+            np.eye(model.layout.size, dtype=dtype)[:, entry],
+        )
 
 
 def has_curvature(model: BoundModel) -> bool:
@@ -75,46 +99,39 @@ def evaluator(problem: Problem, space: Space) -> Callable[[Array], Point]:
 def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, active: Array | None = None) -> Point:
     """The cost in the basis parameters alone, from one factorisation of [Φ | derivatives of columns | y].
 
-    Without the penalty term it has no poles. Columns that are not `active` are left out.
+    Without the penalty term it has no poles. The search names the columns that are `active`, and gets
+    the few digits that it needs.
     """
     model = problem.model
     values = model.values(space.natural(z))
     whitening = problem.whitening(values)
     columns, y, noise_log_det = problem.system(values, whitening)
-    slopes = model.slopes(values, problem.inputs.terms, y)
-    rows = [whitening.whiten(slope.rows) for slope in slopes]
-    if active is not None:
-        columns = masked(columns, active)
-        rows = [jnp.where(active[slope.columns, None], row, 0) for slope, row in zip(slopes, rows, strict=True)]
+    slopes = Slopes.of(problem, values, whitening, active)
+    columns = columns if active is None else masked(columns, active)
     priors = model.priors(values, y.dtype)
-    found = regress(columns, [*rows, centred(columns, y, priors)[None]], priors)
+    found = regress(columns, [*slopes.rows, centred(columns, y, priors)[None]], priors, coarse=active is not None)
     theta = found.coefficients[-1] + prior_mean(priors, y)
     floor = exact_rss(theta, found.norms)
     exact = found.products[-1, -1] <= floor
     rss = jnp.maximum(found.products[-1, -1], floor)
     variance = problem.variance(rss, values)
 
-    # Row l of the derivatives belongs to one column and one coordinate; the Jacobian of Φθ sums them.
-    column = np.concatenate([np.zeros(0, int), *(slope.columns for slope in slopes)])
-    entry = np.concatenate([np.zeros(0, int), *(slope.entries for slope in slopes)])
-    of_column = np.eye(model.size, dtype=y.dtype)[column]
-    chain = np.eye(len(z), dtype=y.dtype)[:, entry] * space.stretch(z)[:, None]
-    weights = chain * matmul(of_column, theta)
+    chain = slopes.of_entry * space.stretch(z)[:, None]
+    weights = chain * matmul(slopes.of_column, theta)
     products = matmul(weights, found.products[:-1])
-    volume_gradient = matmul(chain, jnp.sum(found.coefficients[:-1] * of_column, axis=1))
+    volume_gradient = matmul(chain, jnp.sum(found.coefficients[:-1] * slopes.of_column, axis=1))
     sensitivity = -matmul(weights, found.coefficients[:-1])
     curvature = matmul(products[:, :-1], weights.T)
     moves = _moves(curvature, sensitivity, found.norms, (100 * epsilon(y)) ** 2)
     gradient = jnp.where(moves & ~exact, -products[:, -1] / variance, 0)
     volume = found.log_det if penalised else jnp.zeros_like(rss)
     value = neg_log(rss, noise_log_det + volume, problem.dof, variance)
-    linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), exact, found.singular > 0)
+    linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), found.singular > 0)
     curvature = jnp.where(moves & moves[:, None], curvature / variance, 0)
     volume_gradient = jnp.where(exact, 0, volume_gradient)
     gradient += volume_gradient if penalised else 0
-    return Point(
-        z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, found.norms), linear
-    )
+    blur = _blur(z, curvature, linear, found.norms, exact)
+    return Point(z, value, gradient, curvature, volume, volume_gradient, blur, exact, linear)
 
 
 def masked(columns: Any, active: Array) -> list[Array]:
@@ -127,8 +144,8 @@ def _moves(curvature: Array, sensitivity: Array, norms: Array, tolerance: float)
     return ~(diagonal(curvature) <= tolerance * matmul(jnp.abs(sensitivity), norms) ** 2)
 
 
-def _blur(z: Array, curvature: Array | None, linear: Linear, norms: Array) -> Array:
-    blur = jnp.where(linear.exact, 0, rounding(linear.mean, norms) / jnp.sqrt(linear.variance))
+def _blur(z: Array, curvature: Array | None, linear: Linear, norms: Array, exact: Array) -> Array:
+    blur = jnp.where(exact, 0, rounding(linear.mean, norms) / jnp.sqrt(linear.variance))
     if curvature is None:
         return blur
     return blur + epsilon(z) * jnp.sqrt(jnp.sum(z**2 * jnp.abs(diagonal(curvature))))
@@ -164,10 +181,9 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
             block, slope = _average_information(problem, space, z, marginal, system, whitening)
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
-    linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, exact, solution.singular > 0)
-    return Point(
-        z, value, gradient, curvature, volume, volume_gradient, _blur(z, curvature, linear, solution.norms), linear
-    )
+    linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, solution.singular > 0)
+    blur = _blur(z, curvature, linear, solution.norms, exact)
+    return Point(z, value, gradient, curvature, volume, volume_gradient, blur, exact, linear)
 
 
 def _embed(block: Array, chosen: np.ndarray) -> Array:

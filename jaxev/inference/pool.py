@@ -16,6 +16,10 @@ from jaxev.kernels.small import matmul
 AXIS = "data sets"
 
 
+def any_lane(flag: Array) -> Array:
+    return lax.psum(flag.astype(jnp.int32), AXIS) > 0
+
+
 class Pool(NamedTuple):
     """Sums over the valid data sets. Without `valid`, a data set stands alone."""
 
@@ -23,9 +27,6 @@ class Pool(NamedTuple):
 
     def sum(self, value: Any) -> Any:
         return value if self.valid is None else lax.psum(jnp.where(self.valid, value, 0), AXIS)
-
-    def mean(self, value: Array) -> Array:
-        return self.sum(value) / self.sum(jnp.ones((), value.dtype))
 
     def median(self, value: Array) -> Array:
         return jnp.nanmedian(lax.all_gather(jnp.where(self.valid, value, jnp.nan), AXIS), axis=0)
@@ -36,8 +37,11 @@ class Pool(NamedTuple):
     def total(self, point: Point) -> Point:
         if self.valid is None:
             return point
-        summed = jax.tree.map(self.sum, point._replace(z=None, blur=point.blur**2, details=None))
-        return summed._replace(z=point.z, blur=jnp.sqrt(summed.blur), details=point.details)
+        # A data set that is matched exactly, such as one of zeros, has no gradient, so its penalty must not count.
+        silent = jnp.where(point.exact, point.volume, 0)
+        own = point._replace(value=point.value - silent, volume=point.volume - silent, blur=point.blur**2)
+        summed = jax.tree.map(self.sum, own._replace(z=None, exact=None, details=None))
+        return summed._replace(z=point.z, blur=jnp.sqrt(summed.blur), exact=point.exact, details=point.details)
 
 
 def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray, pool: Pool, **options: Any) -> Descent:
@@ -75,7 +79,7 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
         )
         return pool.total(
             Point(
-                common, point.value, point.gradient[shared], curvature, point.volume, volume, point.blur + 1e-7, inner
+                common, point.value, point.gradient[shared], curvature, point.volume, volume, point.blur + 1e-7, point.exact, inner
             )
         )
 

@@ -10,9 +10,9 @@ from jax import Array, lax
 
 from jaxev.inference.families import Family
 from jaxev.inference.grid import BLOCK, Grid, from_axis, lattice
-from jaxev.inference.point import masked
-from jaxev.kernels.marginal import centred, prior_mean, regress
-from jaxev.kernels.projection import combine
+from jaxev.inference.point import Slopes, masked
+from jaxev.kernels.marginal import BlockPrior, centred, prior_mean, regress
+from jaxev.kernels.projection import combine, vectors
 from jaxev.kernels.small import epsilon, matmul, solve_positive
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
@@ -37,15 +37,23 @@ class Shortlist(NamedTuple):
     gains: Array
 
 
-def fit_rest(problem: Problem, values: Values, active: Array) -> Rest:
-    whitening = problem.whitening(values)
+def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> Rest:
+    """The others may also move, to first order. Held still, they would favour a candidate that merges with one of
+    them to mimic its derivative, over the one that splits a blend in two."""
+    model, whitening = problem.model, problem.whitening(values)
     columns, y, _ = problem.system(values, whitening)
-    columns, priors = masked(columns, active), problem.model.priors(values, y.dtype)
+    columns, priors = masked(columns, active), model.priors(values, y.dtype)
     y = centred(columns, y, priors)
-    found = regress(columns, [y[None]], priors)
+    if len(active) > 1:
+        slopes = Slopes.of(problem, values, whitening, active)
+        weights = matmul(slopes.of_column, theta)
+        rows, entries = vectors(slopes.rows), slopes.of_entry[model.layout.basis]
+        columns += [sum(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
+        priors += (BlockPrior.uniform(len(entries), y.dtype),)
+    found = regress(columns, [y[None]], priors, coarse=True)
+    basis = matmul(found.root.T, jnp.concatenate(columns))
     residual = y - combine(found.coefficients[0], columns)
-    rows = jnp.concatenate([matmul(found.root.T, jnp.concatenate(columns)), residual[None]])
-    return Rest(rows, found.products[0, 0], whitening)
+    return Rest(jnp.concatenate([basis, residual[None]]), found.products[0, 0], whitening)
 
 
 def near(grid: Grid, units: Array, centre: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxev.inference.descent import descend
 from jaxev.inference.families import Family, families
 from jaxev.inference.grid import ANGLE, Grid, from_axis, to_axis
 from jaxev.inference.point import Point, projected
-from jaxev.inference.pool import Pool
+from jaxev.inference.pool import Pool, any_lane
 from jaxev.inference.scan import KEPT, fit_rest, near, scan
 from jaxev.inference.space import Space
 from jaxev.kernels.small import select, varying
@@ -30,8 +30,12 @@ class _State(NamedTuple):
     z: Array
     active: Array
     """Which columns have been placed."""
+    theta: Array
     value: Array
-    moved: Array
+    merged: Array
+    """Whether components have run into each other, which is seldom the global optimum."""
+    idle: Array
+    """How many visits have passed without a move."""
 
 
 class _Proposals(NamedTuple):
@@ -57,39 +61,40 @@ def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], po
     visits = np.array([(i, slot) for i, family in enumerate(found) for slot in range(family.slots)])
     proposers = [partial(_propose, f, grid, problem, space, pool) for f, grid in zip(found, grids, strict=True)]
 
-    def visit(state: _State, where: Array) -> tuple[_State, None]:
-        proposals = lax.switch(where[0], proposers, state, where[1])
+    def pending(count: Array, state: _State) -> Array:
+        """Whether some slot has not been scanned since the last move."""
+        return enabled & ((count < len(visits)) | (state.idle < len(visits) - 1)) & (count < _SWEEPS * len(visits))
+
+    def visit(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+        count, state = carry
+        family, slot = jnp.asarray(visits)[count % len(visits)]
+        proposals, wanted = lax.switch(family, proposers, state, slot), pending(count, state)
         active = state.active | proposals.columns
-        placed = jnp.all(state.active == active)
 
         def basin(z: Array) -> Point:
             return pool.total(projected(problem, space, z, penalised=False, active=active))
 
         def hopeful(carry: tuple[Array, _State]) -> Array:
             rank, state = carry
-            return (rank < KEPT) & (proposals.hopes[jnp.minimum(rank, KEPT - 1)] < state.value)
+            return wanted & (rank < KEPT) & (proposals.hopes[jnp.minimum(rank, KEPT - 1)] < state.value)
 
         def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
             rank, state = carry
-            start, enabled = proposals.z[rank], hopeful(carry)
-            point = descend(
-                basin, start, space.box, tolerance=_TOLERANCE, max_steps=_STEPS, enabled=enabled, coarse=True
-            ).point
-            moved = state.moved | (point.value < state.value - _WORTHWHILE)
-            return rank + 1, select(point.value < state.value, _State(point.z, active, point.value, moved), state)
+            options = {"tolerance": _TOLERANCE, "max_steps": _STEPS, "enabled": hopeful(carry), "coarse": True}
+            point, _, _, merged = descend(basin, proposals.z[rank], space.box, **options)
+            idle = jnp.where(point.value < state.value - _WORTHWHILE, 0, state.idle)
+            better = _State(point.z, active, point.details.mean, point.value, merged, idle)
+            return rank + 1, select(point.value < state.value, better, state)
 
-        state = state._replace(active=active, value=jnp.where(placed, state.value, jnp.inf))
-        return lax.while_loop(hopeful, attempt, varying((jnp.array(0), state), state.moved))[1], None
+        value = jnp.where(jnp.all(state.active == active), state.value, jnp.inf)
+        state = state._replace(active=active, value=value, idle=state.idle + 1)
+        return count + 1, lax.while_loop(hopeful, attempt, (varying(jnp.array(0), enabled), state))[1]
 
-    def sweep(carry: tuple[Array, _State]) -> tuple[Array, _State]:
-        count, state = carry
-        return count + 1, lax.scan(visit, state._replace(moved=state.moved & False), visits)[0]
-
-    most = _SWEEPS if len(visits) > 1 else 1
-    state = _State(
-        z, jnp.asarray(~(unplaced(problem) & fresh)), jnp.array(jnp.inf, z.dtype), pool.enabled(problem.valid)
-    )
-    return lax.while_loop(lambda c: c[1].moved & (c[0] < most), sweep, varying((jnp.array(0), state), state.moved))[1].z
+    enabled, active = pool.enabled(problem.valid), jnp.asarray(~(unplaced(problem) & fresh))
+    theta, value = jnp.ones(problem.model.size, z.dtype), jnp.array(jnp.inf, z.dtype)
+    state = varying(_State(z, active, theta, value, jnp.array(False), jnp.array(0)), enabled)
+    # All lanes visit the same slot, so that they share its candidates.
+    return lax.while_loop(lambda carry: any_lane(pending(*carry)), visit, (jnp.array(0), state))[1].z
 
 
 def _propose(
@@ -102,7 +107,7 @@ def _propose(
     columns = jnp.asarray(np.eye(model.size, dtype=bool)[family.columns(model)].any(axis=1))[slot]
     natural = space.natural(state.z)
     values = model.values(natural)
-    rest = fit_rest(problem, values, state.active & ~columns)
+    rest = fit_rest(problem, values, state.active & ~columns, state.theta)
     variance = problem.variance(rest.rss, values)
     units, gains = scan(family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance)))
 
@@ -114,7 +119,7 @@ def _propose(
     here = near(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs)))
     placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
     skipped = (placed & (here | family.opening)) | ~(gains > -jnp.inf)
-    hopes = jnp.where(skipped, jnp.inf, hopes)
+    hopes = jnp.where(skipped, jnp.inf, jnp.where(state.merged, -jnp.inf, hopes))
 
     points = from_axis(grid.place(units), logs)
     starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)

@@ -40,10 +40,10 @@ def shrink(null: Solution, full: Solution, nodes: Array, size: int) -> tuple[Arr
     return full.rss + (null.rss - full.rss) / (1 + nodes), null.log_det + size / 2 * jnp.log1p(nodes)
 
 
-def blend(null: Solution, full: Solution, nodes: Array, weights: Array, size: int) -> Solution:
+def blend(null: Solution, full: Solution, nodes: Array, weights: Array, size: int, variance: Array) -> Solution:
     """The posterior, averaged over g. It is linear in the shrinkage g/(1 + g)."""
     left = jnp.sum(weights / (1 + nodes))
-    spread = jnp.sum(weights * (1 / (1 + nodes) - left) ** 2)
+    spread = jnp.sum(weights * (1 / (1 + nodes) - left) ** 2) / variance
     mixed = jax.tree.map(lambda a, b: b + left * (a - b), null, full)
     gap = (full.mean - null.mean)[:, None]
     parts = [(left, null.root), (1 - left, full.root), (spread, gap)]
@@ -74,9 +74,9 @@ def beside_gaussians(columns: Blocks, y: Array, priors: Priors, chosen: tuple[bo
     return jax.vmap(at)(nodes)
 
 
-def average(solutions: Solution, weights: Array) -> Solution:
+def average(solutions: Solution, weights: Array, variance: Array) -> Solution:
     """The mean and covariance of a mixture of solutions."""
     mixed = jax.tree.map(lambda leaf: jnp.tensordot(weights, leaf, 1, precision="highest"), solutions)
     gaps = solutions.mean - mixed.mean
-    cov = mixed.cov + jnp.matmul(gaps.T * weights, gaps, precision="highest")
+    cov = mixed.cov + jnp.matmul(gaps.T * (weights / variance), gaps, precision="highest")
     return mixed._replace(cov=cov, root=square_root(cov))

@@ -119,18 +119,18 @@ def compress(columns: Blocks, y: Array) -> tuple[Blocks, Array]:
     return [jnp.pad(factor.T, ((0, 0), (0, 1)))], jnp.append(inside, jnp.sqrt(gram(outside)))
 
 
-def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = False) -> Regression:
+def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = False, coarse: bool = False) -> Regression:
     """Regress the others on the columns; with `own` and a Gaussian prior, the columns too, ahead of them."""
     flat = flat_mask(priors)
     if flat.all():
-        factor, root, inside, outside = project(columns, others)
+        factor, root, inside, outside = project(columns, others, coarse=coarse)
         norms = jnp.sqrt(jnp.sum(factor**2, axis=0))
         return _regression(factor, root, root, inside, gram(outside), norms)
 
     design, targets = jnp.concatenate(columns), jnp.concatenate(others)
     products = jnp.zeros((count(others),) * 2, design.dtype)
     if design.shape[1] > len(flat) + 1:
-        factor, _, targets, outside = project(columns, others)
+        factor, _, targets, outside = project(columns, others, coarse=coarse)
         design, products = factor.T, gram(outside)
     if own:
         targets, products = jnp.concatenate([design, targets]), jnp.pad(products, (len(flat), 0))
@@ -139,6 +139,7 @@ def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = Fals
     factor, inverse, inside, outside = project(
         [jnp.concatenate([units, times(roots, design.T).T], axis=1)],
         [jnp.pad(targets, ((0, 0), (units.shape[1], 0)))],
+        coarse=coarse,
     )
     root = times([root.T for root in roots], inverse.T).T
     norms = jnp.sqrt(jnp.sum(design**2, axis=1))
@@ -181,14 +182,21 @@ def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
     pull = matmul(d_design, residual) + matmul(design, d_residual)
     half = inner(design, d_design)
     d_gram = half + half.T
-    d_prior = dense([prior.covariance for prior in d_priors])
-    d_centre = prior_mean(d_priors, y)
+    tangent = zero._replace(
+        mean=matmul(cov, pull),
+        cov=-_sandwich(cov, d_gram, cov),
+        rss=2 * jnp.sum(residual * d_residual),
+        log_det=jnp.sum(cov * half),
+    )
+    if flat_mask(priors).all():
+        return solution, tangent
+    d_prior, d_centre = dense([prior.covariance for prior in d_priors]), prior_mean(d_priors, y)
     spread = matmul(d_prior, score)
-    return solution, zero._replace(
-        mean=matmul(cov, pull) + matmul(transfer, spread + d_centre),
-        cov=_sandwich(transfer, d_prior, transfer.T) - _sandwich(cov, d_gram, cov),
-        rss=2 * jnp.sum(residual * d_residual) - jnp.sum(score * (spread + 2 * d_centre)),
-        log_det=jnp.sum(cov * half) + jnp.sum(precision * d_prior) / 2,
+    return solution, tangent._replace(
+        mean=tangent.mean + matmul(transfer, spread + d_centre),
+        cov=tangent.cov + _sandwich(transfer, d_prior, transfer.T),
+        rss=tangent.rss - jnp.sum(score * (spread + 2 * d_centre)),
+        log_det=tangent.log_det + jnp.sum(precision * d_prior) / 2,
         score=matmul(pull, transfer) - matmul(precision, spread + d_centre),
         precision=_sandwich(transfer.T, d_gram, transfer) - _sandwich(precision, d_prior, precision),
         transfer=-_sandwich(transfer, d_prior, precision) - _sandwich(cov, d_gram, transfer),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxev.kernels.small import diagonal, invert_upper, matmul, reciprocal, replace_if
+from jaxev.kernels.small import diagonal, epsilon, invert_upper, matmul, reciprocal, replace_if
 
 Blocks = Sequence[Array]
 
@@ -69,8 +69,8 @@ def inflation(factor: Array, inverse: Array) -> Array:
     return jnp.where(diagonal(factor) == 0, jnp.inf, value)
 
 
-def project(columns: Blocks, others: Blocks) -> Projection:
-    """Factor the columns and project the others on them. The result is not differentiable."""
+def project(columns: Blocks, others: Blocks, *, coarse: bool = False) -> Projection:
+    """Factor the columns and project the others on them; if `coarse`, to a few digits. Not differentiable."""
     if not count(columns):
         empty = jnp.zeros((0, 0), others[0].dtype)
         return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), others)
@@ -79,7 +79,8 @@ def project(columns: Blocks, others: Blocks) -> Projection:
     design, targets = jnp.concatenate(columns), jnp.concatenate(others)
     quick = _cholesky(design, targets)
     worst = jnp.where(diagonal(quick.factor) == 0, 1, inflation(quick.factor, quick.inverse))
-    return replace_if(~jnp.all(worst < _SAFE_INFLATION), _householder, quick, design, targets)
+    limit = epsilon(design) ** -0.65 if coarse else _SAFE_INFLATION
+    return replace_if(~jnp.all(worst < limit), _householder, quick, design, targets)
 
 
 def _gram_schmidt(columns: list[Array], others: list[Array]) -> Projection:

@@ -134,11 +134,11 @@ class Problem(NamedTuple):
             costs, variance = score(solutions.rss, solutions.log_det)
         else:
             costs, variance = score(*gprior.shrink(null, full, nodes, size))
-        weights = jax.nn.softmax(log_weights - costs)
+        weights, variance = jax.nn.softmax(log_weights - costs), jnp.ravel(variance)[0]
         solution = (
-            gprior.average(solutions, weights) if model.has_gaussian else gprior.blend(null, full, nodes, weights, size)
+            gprior.average(solutions, weights, variance) if model.has_gaussian else gprior.blend(null, full, nodes, weights, size, variance)
         )
-        return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, jnp.ravel(variance)[0])
+        return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance)
 
 
 def without_gaps(inputs: Inputs, rows: int) -> tuple[Inputs, Array]:

@@ -55,7 +55,7 @@ class Job:
     ):
         (fixed, outer), (lanes, inner) = jax.tree.flatten(common), jax.tree.flatten(batched)
         self.total, self.chunk, self.depth = lanes[0].shape[0] if lanes else 1, chunk, 1
-        if jax.default_backend() == "cpu" and chunk > 1 and axis_name is None:
+        if jax.default_backend() == "cpu" and chunk > 1:
             chunk_bytes = 8 * chunk * sum(math.prod(leaf.shape[1:]) for leaf in lanes)
             self.depth = min(max(_BLOCK_BYTES // max(chunk_bytes, 1), 1), _BLOCK_CHUNKS)
         shapes = (

@@ -60,9 +60,10 @@ def program(
 
     @jax.jit
     def chunk(common: list, lanes: list) -> Array:
-        if not lanes or (len(lanes[0]) == 1 and axis_name is None):
-            return packed(common, [leaf[0] for leaf in lanes])[None]
-        return jax.vmap(packed, (None, 0), axis_name=axis_name)(common, lanes)
+        if lanes and len(lanes[0]) > 1:
+            return jax.vmap(packed, (None, 0), axis_name=axis_name)(common, lanes)
+        # One lane runs faster unbatched, but the axis must still exist.
+        return jax.vmap(lambda _: packed(common, [leaf[0] for leaf in lanes]), axis_name=axis_name)(jnp.zeros(1))
 
     def block(common: list, chunks: list, used: Array) -> Array:
         if not chunks or len(chunks[0]) == 1:

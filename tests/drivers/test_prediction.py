@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxev import Free, Model, fit, terms
+from jaxev import FitWarning, Free, Model, fit, terms
 from jaxev.noise import AR1, Dense, Jitter, White
 from jaxev.priors import Gaussian, GPrior
 
@@ -32,8 +32,8 @@ def test_a_gaussian_process_conditions_on_the_residuals():
 
 
 def test_ar1_forecasts_and_fills_gaps():
-    result = fit(Model(terms.polynomial(1), noise=AR1()), X, Y)
-    mean, cov = kriging(lambda a, b, _: result.params["sigma"] ** 2 * result.params["rho"] ** np.abs(a[:, None] - b))
+    result = fit(Model(terms.polynomial(1), noise=AR1(0.7)), X, Y)
+    mean, cov = kriging(lambda a, b, _: result.params["sigma"] ** 2 * 0.7 ** np.abs(a[:, None] - b))
     found = result.predict(NEW, noise=True, full_cov=True)
     assert_allclose(found.mean, mean)
     assert_allclose(found.cov, cov, atol=1e-10)
@@ -84,3 +84,8 @@ def test_the_g_prior_beside_a_gaussian_one(scale):
     assert_allclose(result.theta, np.average(means, axis=0, weights=weights), rtol=1e-5)
     expected = np.average(covs, axis=0, weights=weights) + np.cov(means, rowvar=False, aweights=weights, ddof=0)
     assert_allclose(result.posterior.cov, expected, rtol=1e-4, atol=1e-8)
+
+
+def test_a_correlation_that_creeps_up_to_one_is_at_its_bound():
+    with pytest.warns(FitWarning, match="AT_BOUND"):
+        fit(Model(terms.polynomial(1), noise=AR1()), X, Y)

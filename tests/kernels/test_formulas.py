@@ -106,8 +106,8 @@ def test_the_derivative_at_a_variance_of_zero(x64):
     def ours(variance):
         return neg_log_evidence(LINE, Y, 1, jnp.array([4, variance]))
 
-    assert jax.grad(ours)(0.0) == pytest.approx(jax.grad(dense)(0.0), rel=1e-10)
-    assert jax.hessian(ours)(0.0) == pytest.approx(jax.hessian(dense)(0.0), rel=1e-10)
+    assert float(jax.grad(ours)(0.0)) == pytest.approx(float(jax.grad(dense)(0.0)), rel=1e-10)
+    assert float(jax.hessian(ours)(0.0)) == pytest.approx(float(jax.hessian(dense)(0.0)), rel=1e-10)
 
 
 def test_equal_singular_values(x64):

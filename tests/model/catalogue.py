@@ -53,7 +53,7 @@ def _ramps(t, knee):
 
 TERMS = {
     "constant": Entry(terms.constant, lambda x, p: np.ones((len(x["t"]), 1)), {}),
-    "polynomial": Entry(lambda **o: terms.polynomial(2, on="t", **o), lambda x, p: x["t"][:, None] ** [0, 1, 2], {}),
+    "polynomial": Entry(lambda **o: terms.polynomial(2, on="u", **o), lambda x, p: x["u"][:, None] ** [0, 1, 2], {}),
     "linear": Entry(lambda **o: terms.linear(on=["u", "t"], **o), lambda x, p: np.column_stack([x["u"], x["t"]]), {}),
     "gaussian": _peaks(terms.gaussian_peaks, lambda t, c, w: scipy.stats.norm.pdf(t, c, w / np.sqrt(8 * np.log(2)))),
     "lorentzian": _peaks(terms.lorentzian_peaks, lambda t, c, w: scipy.stats.cauchy.pdf(t, c, w / 2)),

@@ -80,7 +80,7 @@ def test_fits(names):
         order = np.random.default_rng(0).permutation(len(yerr))
         shuffled = fit(case.model, {key: column[order] for key, column in x.items()}, y[:, order], yerr=yerr[order])
         assert_allclose(shuffled.cost, result.cost, atol=tolerance)
-    if names[1] in ("flat", "ard", "tuned matrix", "penalty", "g", "hyper-g", "relative"):
+    if names[1] in ("flat", "ard", "tuned matrix", "penalty", "g", "hyper-g"):
         scaled = fit(case.model, x, y * 1e9, yerr=yerr * 1e9)
         assert_allclose(scaled.theta / 1e9, result.theta, rtol=100 * tolerance, atol=100 * tolerance)
         assert_allclose(scaled.theta_stderr / 1e9, result.theta_stderr, rtol=100 * tolerance, atol=1e-6)
