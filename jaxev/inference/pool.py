@@ -79,7 +79,15 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
         )
         return pool.total(
             Point(
-                common, point.value, point.gradient[shared], curvature, point.volume, volume, point.blur + 1e-7, point.exact, inner
+                common,
+                point.value,
+                point.gradient[shared],
+                curvature,
+                point.volume,
+                volume,
+                point.blur + 1e-7,
+                point.exact,
+                inner,
             )
         )
 

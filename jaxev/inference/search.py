@@ -18,10 +18,12 @@ from jaxev.inference.point import Point, projected
 from jaxev.inference.pool import Pool, any_lane
 from jaxev.inference.scan import KEPT, fit_rest, near, scan
 from jaxev.inference.space import Space
+from jaxev.inference.split import can_split, split
 from jaxev.kernels.small import select, varying
 from jaxev.model.problem import Problem
 
 _TOLERANCE, _STEPS, _SWEEPS = 0.1, 40, 6
+_TRIES = KEPT + 1
 _WORTHWHILE = 0.02
 """The least fall in the cost that counts as a better basin."""
 
@@ -76,7 +78,7 @@ def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], po
 
         def hopeful(carry: tuple[Array, _State]) -> Array:
             rank, state = carry
-            return wanted & (rank < KEPT) & (proposals.hopes[jnp.minimum(rank, KEPT - 1)] < state.value)
+            return wanted & (rank < _TRIES) & (proposals.hopes[jnp.minimum(rank, _TRIES - 1)] < state.value)
 
         def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
             rank, state = carry
@@ -123,7 +125,16 @@ def _propose(
 
     points = from_axis(grid.place(units), logs)
     starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
-    # Skipped candidates go last.
-    place = jnp.where(skipped, KEPT - jnp.cumsum(skipped), jnp.cumsum(~skipped) - 1)
-    order = jnp.argmax(place == jnp.arange(KEPT)[:, None], axis=1)
-    return _Proposals(space.coordinates(starts)[order], hopes[order], columns)
+    apart, cancelling = natural, False
+    if can_split(family, problem):
+        apart, cancelling = split(family, problem, natural, state.theta, slot)
+    starts, hopes = (
+        jnp.concatenate([apart[None], starts]),
+        jnp.append(jnp.where(placed & cancelling, -jnp.inf, jnp.inf), hopes),
+    )
+
+    # What is not worth a try goes last.
+    skipped = ~(hopes < jnp.inf)
+    place = jnp.where(skipped, _TRIES - jnp.cumsum(skipped), jnp.cumsum(~skipped) - 1)
+    order = jnp.argmax(place == jnp.arange(_TRIES)[:, None], axis=1)
+    return _Proposals(space.coordinates(starts)[order], hopes[order].astype(natural.dtype), columns)

@@ -136,7 +136,9 @@ class Problem(NamedTuple):
             costs, variance = score(*gprior.shrink(null, full, nodes, size))
         weights, variance = jax.nn.softmax(log_weights - costs), jnp.ravel(variance)[0]
         solution = (
-            gprior.average(solutions, weights, variance) if model.has_gaussian else gprior.blend(null, full, nodes, weights, size, variance)
+            gprior.average(solutions, weights, variance)
+            if model.has_gaussian
+            else gprior.blend(null, full, nodes, weights, size, variance)
         )
         return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance)
 
