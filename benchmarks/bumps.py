@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import lineax
 import numpy as np
 import optimistix
-from harness import describe_machine, fastest, race, report, threaded
+from harness import fastest, main, race, report, threaded
 from scipy.optimize import curve_fit, leastsq
 
 import jaxev
@@ -72,8 +72,7 @@ def quality_of(model, y):
     return quality
 
 
-def main():
-    describe_machine()
+def smooth_bumps():
     model, y, starts = problem(smooth)
     documented = jax.jit(jax.vmap(optimistix_fit(optimistix.LevenbergMarquardt(1e-6, 1e-6))))
     as_documented = {"Optimistix as documented": lambda: documented(starts, y)}
@@ -91,6 +90,8 @@ def main():
     report("Gaussian bumps, same starts", local, quality_of(model, y), targets)
     report("Gaussian bumps, jaxev from bounds alone", searched, quality_of(model, y), {"Optimistix as documented": 2})
 
+
+def kinked_bumps():
     model, y, starts = problem(kinked)
     contenders = {
         "jaxev": lambda: ours(model, y),
@@ -102,5 +103,7 @@ def main():
     report("Kinked bumps, jaxev from bounds alone", race(contenders), quality_of(model, y), {"leastsq loop": 2})
 
 
+JOBS = [smooth_bumps, kinked_bumps]
+
 if __name__ == "__main__":
-    main()
+    main(JOBS)

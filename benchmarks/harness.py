@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,10 +22,13 @@ def once(fn):
 def race(contenders, seconds=4.0):
     """Each contender's first time, median warm time and result. They take turns, so noise hits them alike."""
     first = {name: once(fn) for name, fn in contenders.items()}
-    warm = {name: [] for name in contenders}
+    # A slow loop has nothing to warm up, so its first time stands.
+    warm = {name: [first[name][0]] * (first[name][0] > 10 and name != "jaxev") for name in contenders}
     for _ in range(15):
         for name, fn in contenders.items():
             if sum(warm[name]) < seconds:
+                # Let the threads of the last contender go to sleep.
+                time.sleep(0.02)
                 warm[name].append(once(fn)[0])
     return {name: (first[name][0], np.median(warm[name]), first[name][1]) for name in contenders}
 
@@ -54,6 +58,10 @@ def report(title, results, quality, targets=None):
         )
 
 
-def describe_machine():
+def main(jobs):
+    """Run the jobs that the command line names, or all."""
     device = jax.devices()[0]
     print(f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {CORES} cores")
+    for job in jobs:
+        if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            job()

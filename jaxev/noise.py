@@ -23,6 +23,8 @@ class Noise(Part):
     levelled: ClassVar[bool] = False
     """Whether σ² multiplies the whole covariance. The other methods then leave that factor out."""
     correlated: ClassVar[bool] = False
+    pointwise: ClassVar[bool] = False
+    """Whether any part of the rows can be whitened without the others."""
 
     def meet(self, x: Any) -> tuple["Noise", Encoder]:
         """The noise model with whatever it takes from the fitted x fixed, and how it reads any x."""
@@ -62,7 +64,7 @@ class White(Noise):
     """Independent noise of standard deviation σ, or σ·yerr. With `sigma=1`, error bars are absolute."""
 
     scales = ("sigma",)
-    levelled = True
+    levelled = pointwise = True
 
     def __init__(self, sigma: Any = None):
         self.set_params(sigma=_sigma(sigma))
@@ -81,6 +83,7 @@ class Jitter(Noise):
     """
 
     scales = ("jitter",)
+    pointwise = True
     labels: int | None = None
 
     def __init__(self, by: Selector = None, jitter: Any = None):

@@ -139,12 +139,17 @@ def _groups(x: tuple[Array, ...], levels: int) -> Array:
     return jnp.where(member[:, :, None], within[:, None], 0).reshape(len(codes), -1)
 
 
-class _Constant(Term):
+class _Pointwise(Term):
+    def __init__(self, fn: Callable[..., Any], **options: Any):
+        super().__init__(fn, pointwise=True, **options)
+
+
+class _Constant(_Pointwise):
     def _encode(self, x: Any) -> None:
         return None
 
 
-class _Columns(Term):
+class _Columns(_Pointwise):
     """Reads a table as a matrix."""
 
     def _encode(self, x: Any) -> Any:
@@ -152,12 +157,10 @@ class _Columns(Term):
         return pick(part, list(part.keys())) if is_table(part) else numeric(part, "x")
 
 
-class _Univariate(Term):
+class _Univariate(_Pointwise):
     """A function of one column."""
 
-    def __init__(self, fn: Callable[..., Array], **options: Any):
-        super().__init__(fn, **options)
-        self.univariate = True
+    univariate = True
 
     def _encode(self, x: Any) -> Any:
         part = pick(x, self.on)
@@ -191,7 +194,7 @@ class _Splines(_Univariate):
         return basis(inside) + (basis(inside, nu=1) * beyond if self.degree else 0 * beyond)
 
 
-class _Groups(Term):
+class _Groups(_Pointwise):
     slopes: list
     levels: Levels
 

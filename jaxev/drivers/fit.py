@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from jaxev.drivers.data import DENSE_COPIES, Arrays, Data, prepare
 from jaxev.drivers.result import Fit
+from jaxev.drivers.streaming import reduce, streams
 from jaxev.inference.estimate import Estimate, estimate
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
@@ -135,6 +136,9 @@ def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int)
     static = method, bool(same_columns) and not np.isnan(batched.y).any()
     chunk = (max(data.total, 1), AXIS) if method.shared else (chunk_size(total, rows, _elements(model, rows)), AXIS)
     steps = np.int32(max_steps)
+    if streams(data):
+        arguments = (model, common.start, steps), (reduce(data, batched.y.dtype), batched.start)
+        return Job(_refine_reduced, *arguments, method, *chunk).run(*arguments, progress)
     if not families(model):
         arguments = (model, common, (), steps), (batched, None)
         return Job(_refine, *arguments, static, *chunk).run(*arguments, progress)
@@ -188,6 +192,13 @@ def _refine(common: tuple, member: tuple, static: tuple[Method, bool]) -> Estima
     problem, start, grids = _unpack(common, member, static[1])
     start = start if grids else neutral(problem.model, start)
     return estimate(problem, refine(problem, start, grids, common[-1], static[0]), static[0])
+
+
+def _refine_reduced(common: tuple, member: tuple, method: Method) -> Estimate:
+    (model, start, max_steps), (reduced, own_start) = common, member
+    problem = Problem.of_reduced(as_dtype(model, reduced.vectors.dtype), reduced)
+    start = neutral(problem.model, own_start if start is None else start)
+    return estimate(problem, refine(problem, start, (), max_steps, method), method)
 
 
 def warn_of_failures(counts: dict[Status, int]) -> None:

@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxev.kernels import criteria
 from jaxev.kernels.criteria import CostTerms
-from jaxev.kernels.marginal import BlockPrior, Solution, solve
+from jaxev.kernels.marginal import BlockPrior, Solution, solve_matrix
 from jaxev.kernels.posterior import Posterior
 from jaxev.model.arrays import numeric
 from jaxev.priors import covariance_matrix
@@ -140,7 +140,7 @@ def _solve(linear: _Linear, dof: int) -> tuple[Solution, Array, Array]:
     if prior_cov is not None:
         covariance = prior_cov if prior_cov.ndim else jnp.full(size, prior_cov)
         prior = BlockPrior.gaussian(jnp.broadcast_to(prior_mean, size), covariance).scaled(sigma**-2)
-    solution = solve([design.T], y, (prior,))
+    solution = solve_matrix(design, y, (prior,))
     rss = jnp.maximum(solution.rss, criteria.exact_rss(solution.mean, solution.norms))
     return solution, rss, rss / dof if sigma is None else sigma**2
 

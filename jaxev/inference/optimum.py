@@ -24,7 +24,6 @@ from jaxev.kernels.small import epsilon, select
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 
-
 _ROUGH_TOLERANCE = 3e-3
 """In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
 

@@ -158,7 +158,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
     def costs(z: Array) -> tuple[tuple[Array, Array], tuple[Marginal, System, Whitening]]:
         values = model.values(space.natural(z))
         whitening = problem.whitening(values)
-        system = problem.system(values, whitening)
+        system = problem.system(values, whitening.to_first_order())
         marginal = problem.marginal(values, system)
         return (marginal.cost, marginal.solution.log_det), (marginal, system, whitening)
 

@@ -15,6 +15,7 @@ from jax.scipy.linalg import block_diag
 
 from jaxev.kernels.projection import Blocks, combine, count, gram, inflation, inner, project
 from jaxev.kernels.small import diagonal, epsilon, matmul, square_root
+from jaxev.kernels.tall import is_tall, shorten_rows
 
 
 @jax.tree_util.register_dataclass
@@ -113,12 +114,6 @@ def centred(columns: Blocks, y: Array, priors: Priors) -> Array:
     return y if flat_mask(priors).all() else y - combine(prior_mean(priors, y), columns)
 
 
-def compress(columns: Blocks, y: Array) -> tuple[Blocks, Array]:
-    """The same problem in M + 1 rows. The result is not differentiable."""
-    factor, _, inside, outside = project(columns, [y[None]])
-    return [jnp.pad(factor.T, ((0, 0), (0, 1)))], jnp.append(inside, jnp.sqrt(gram(outside)))
-
-
 def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = False, coarse: bool = False) -> Regression:
     """Regress the others on the columns; with `own` and a Gaussian prior, the columns too, ahead of them."""
     flat = flat_mask(priors)
@@ -166,11 +161,28 @@ def solve(columns: Blocks, y: Array, priors: Priors) -> Solution:
     return Solution(mean, cov, rss, found.log_det, score, precision, transfer, found.root, found.norms, found.singular)
 
 
+@jax.custom_jvp
+def solve_matrix(design: Array, y: Array, priors: Priors) -> Solution:
+    """`solve` for a matrix of shape (N, M)."""
+    if not is_tall(*design.shape):
+        return solve([design.T], y, priors)
+    short = shorten_rows(design, y)
+    return solve([short[:-1]], short[-1], priors)
+
+
 @solve.defjvp
 def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
+    return _with_tangent(solve(*primals), primals, tangents)
+
+
+@solve_matrix.defjvp
+def _solve_matrix_jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
+    return _with_tangent(solve_matrix(*primals), *(([group[0].T], *group[1:]) for group in (primals, tangents)))
+
+
+def _with_tangent(solution: Solution, primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
     """Every derivative is written in the solution's own fields, so the rule differentiates itself."""
     (columns, y, priors), (d_columns, d_y, d_priors) = primals, tangents
-    solution = solve(columns, y, priors)
     mean, cov, _, _, score, precision, transfer, *_ = solution
     zero = jax.tree.map(jnp.zeros_like, solution)
     if not len(mean):

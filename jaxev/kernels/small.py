@@ -87,6 +87,17 @@ def solve_positive(matrix: Array, rows: Array) -> Array:
     return table[size:]
 
 
+def invert_positive(factor: Array) -> Array:
+    """The inverse of L Lᵀ from its Cholesky factor, by halves, in under half the work of two triangular solves."""
+    half = len(factor) // 2
+    if half < 200:
+        return jax.scipy.linalg.cho_solve((factor, True), jnp.eye(len(factor), dtype=factor.dtype))
+    first, second = invert_positive(factor[:half, :half]), invert_positive(factor[half:, half:])
+    link = solve_triangular(factor[:half, :half], factor[half:, :half].T, lower=True, trans=1)
+    corner = matmul(link, second)
+    return jnp.block([[first + matmul(corner, link.T), -corner], [-corner.T, second]])
+
+
 def square_root(covariance: Array) -> Array:
     """A matrix L with L Lᵀ = covariance, which may be singular; NaN unless it is positive semi-definite."""
 

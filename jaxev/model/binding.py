@@ -82,7 +82,7 @@ def bind(
         raise ValueError(f'criterion must be "integrated" or "profile", not {criterion!r}')
     met = [term.meet(x) for term in model.terms]
     noise, read_noise = model.noise.meet(x)
-    univariate = tuple(term.label if getattr(term, "univariate", False) else None for term, _ in met)
+    univariate = tuple(term.label if term.univariate else None for term, _ in met)
     reader = Reader(tuple(encode for _, encode in met), read_noise, univariate)
     inputs = reader(x, batch)
     rows = count_rows(inputs, x, len(batch)) if rows is None else rows
@@ -222,7 +222,7 @@ def _bounds(parameter: Parameter, free: Free) -> tuple[np.ndarray, np.ndarray]:
 def _block(term: Term, index: int, x: Any, rows: int, names: _Names) -> Block:
     prefix = f"{term.name}." if term.name else ""
     referred = names.refer(term, prefix, (index,))
-    block = Block(term.fn, referred.params, term.count, 0, term.prior)
+    block = Block(referred)
     shape = _output_shape(block.replace(prior=None), _call_basis, x, names, f"term {term.label}")
     if len(shape) > 2 or shape[:1] not in [(), (rows,)]:
         raise ValueError(

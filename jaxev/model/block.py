@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxev.model.layout import Layout
 from jaxev.model.part import Part, Ref, Values
-from jaxev.priors import Prior
+from jaxev.model.term import Term
 
 _SEPARATE = 6
 """Up to this many components are evaluated one by one, which runs faster; more share a `vmap`, which compiles faster."""
@@ -26,10 +26,11 @@ class Slope(NamedTuple):
 
 
 class Block(Part):
-    def __init__(self, fn: Callable[..., Any], params: dict[str, Any], count: int | None, width: int, prior: Prior):
-        self.fn, self.params, self.prior = fn, params, prior
-        self.count = 1 if count is None else count
-        self.width = width
+    def __init__(self, term: Term):
+        """The term's `Free` objects must have been replaced by references. Its width is found by tracing."""
+        self.fn, self.params, self.prior, self.pointwise = term.fn, term.params, term.prior, term.pointwise
+        self.count = 1 if term.count is None else term.count
+        self.width = 0
 
     @property
     def size(self) -> int:

@@ -87,6 +87,18 @@ class BoundModel(Part):
     def noise_is_free(self) -> bool:
         return self.concentrated or any(not parameter.terms for parameter in self.layout.parameters)
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether there are whitened columns, and no parameter changes them."""
+        noise = [parameter.name for parameter in self.layout.parameters if not parameter.terms]
+        steady_noise = not noise or (noise == ["sigma"] and self.noise.levelled)
+        return bool(self.size and steady_noise and not self.layout.basis.any())
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether any part of the rows can be evaluated without the others."""
+        return all(block.pointwise for block in self.blocks) and self.noise.pointwise
+
     def values(self, flat: Array) -> Values:
         """A σ with a closed form stands at 1 here."""
         level = {"sigma": jnp.ones((), flat.dtype)} if self.concentrated else {}

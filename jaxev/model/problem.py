@@ -8,8 +8,9 @@ from jax import Array, lax
 
 from jaxev.kernels import gprior
 from jaxev.kernels.criteria import exact_rss, neg_log
-from jaxev.kernels.marginal import Priors, Solution, compress, solve
+from jaxev.kernels.marginal import Priors, Solution, solve
 from jaxev.kernels.projection import Blocks
+from jaxev.kernels.tall import shorten
 from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.part import Values
@@ -21,6 +22,16 @@ class System(NamedTuple):
     y: Array
     log_det: Array | float
     """Half the log determinant of the noise covariance, less its level."""
+
+
+class Reduced(NamedTuple):
+    """What a fit needs of data whose whitened columns no parameter changes."""
+
+    vectors: Array
+    """Shorter vectors with the inner products of the columns and y."""
+    log_det: Array
+    points: Array
+    sound: Array
 
 
 class Marginal(NamedTuple):
@@ -39,7 +50,8 @@ class Problem(NamedTuple):
     yerr: Array | None
     present: Array
     points: Array
-    valid: Array
+    sound: Array
+    """Whether x, y and yerr are usable at every point that is present."""
     compressed: System | None = None
     """The system in M + 1 rows, when no parameter changes it."""
 
@@ -53,8 +65,18 @@ class Problem(NamedTuple):
             known &= yerr > 0
             yerr = jnp.where(present, yerr, 1)
         points = jnp.sum(present, dtype=y.dtype)
-        valid = jnp.all(~present | (known & jnp.isfinite(y))) & (points >= model.fewest_points)
-        return cls(model, inputs, jnp.where(present, y, 0), yerr, present, points, valid)
+        sound = jnp.all(~present | (known & jnp.isfinite(y)))
+        return cls(model, inputs, jnp.where(present, y, 0), yerr, present, points, sound)
+
+    @classmethod
+    def of_reduced(cls, model: BoundModel, reduced: Reduced) -> "Problem":
+        short = shorten([reduced.vectors[:-1]], reduced.vectors[-1])
+        system, present = System([short[:-1]], short[-1], reduced.log_det), jnp.ones(len(short), bool)
+        return cls(model, Inputs((), None), system.y, None, present, reduced.points, reduced.sound, system)
+
+    @property
+    def valid(self) -> Array:
+        return self.sound & (self.points >= self.model.fewest_points)
 
     @property
     def dof(self) -> Array:
@@ -75,13 +97,11 @@ class Problem(NamedTuple):
 
     def compress(self, values: Values) -> "Problem":
         """The problem with its data reduced once, if only priors and the noise level are left to tune."""
-        parameters = self.model.layout.parameters
-        noise = [parameter.name for parameter in parameters if not parameter.terms]
-        steady = not noise or (noise == ["sigma"] and self.model.noise.levelled)
-        if self.model.layout.basis.any() or not steady or not 0 < self.model.size < len(self.y) - 1:
+        if not self.model.is_steady or self.model.size + 1 >= len(self.y):
             return self
         columns, y, log_det = self.system(values)
-        return self._replace(compressed=System(*compress(columns, y), log_det))
+        short = shorten(columns, y)
+        return self._replace(compressed=System([short[:-1]], short[-1], log_det))
 
     def variance(self, rss: Array, values: Values) -> Array:
         """The noise level σ²: given, or at its optimum (Eq. 45)."""

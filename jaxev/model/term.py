@@ -20,6 +20,8 @@ class Term(Part):
             parameter that is not `tied`. They are reported sorted by their first free parameter.
         prior: The prior of the term's coefficients; flat by default.
         name: With a name, parameters are known as "name.keyword".
+        pointwise: A promise that each row of the result depends only on that row of x. A tall
+            problem is then taken a block of rows at a time.
         **params: `Free` objects to tune, and fixed values.
 
     Example:
@@ -28,6 +30,8 @@ class Term(Part):
 
     group: int | None = None
     """How many consecutive columns belong to one group, in a term that has groups."""
+    univariate = False
+    """Whether its x must be one column."""
 
     def __init__(
         self,
@@ -37,6 +41,7 @@ class Term(Part):
         count: int | None = None,
         prior: Prior | None = None,
         name: str | None = None,
+        pointwise: bool = False,
         **params: Any,
     ):
         if not callable(fn):
@@ -45,7 +50,7 @@ class Term(Part):
             raise ValueError(f"count must not be negative, but is {count}")
         if not isinstance(prior, Prior | None):
             raise TypeError(f"prior must be an object from jaxev.priors, such as Gaussian(), not {prior!r}")
-        self.fn, self.name = fn, name
+        self.fn, self.name, self.pointwise = fn, name, pointwise
         self.on = list(on) if isinstance(on, tuple) else on
         self.count = None if count is None else int(count)
         self.prior = prior or Flat()

@@ -6,10 +6,10 @@ W acts on the last axis. It gives zero at missing points, whatever stood there.
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxev.kernels.projection import inner
-from jaxev.kernels.small import diagonal, matmul
+from jaxev.kernels.small import diagonal, invert_positive, matmul
 from jaxev.model.part import Part
 
 
@@ -24,6 +24,10 @@ class Whitening(Part):
     def colour(self, white: Array) -> Array:
         """W⁻¹ applied to a vector."""
         raise NotImplementedError
+
+    def to_first_order(self) -> "Whitening":
+        """The same, where a cheaper rule may give first derivatives of the cost and no higher ones."""
+        return self
 
     def times(self, vector: Array) -> Array:
         """V applied to a vector."""
@@ -111,3 +115,23 @@ class Full(Whitening):
 
     def times(self, vector: Array) -> Array:
         return matmul(self.covariance, vector)
+
+    def to_first_order(self) -> Whitening:
+        return _Linearised(self)
+
+
+class _Linearised(Full):
+    """Differentiating through a Cholesky factor costs several times what V⁻¹ does.
+
+    Any square root serves as W, so this takes the one that is W₀(I − ½(V − V₀)V₀⁻¹) to first order.
+    """
+
+    def __init__(self, full: Full):
+        self.present, self.covariance, self.factor = full.present, full.covariance, lax.stop_gradient(full.factor)
+        change = self.covariance - lax.stop_gradient(self.covariance)
+        self.log_det = lax.stop_gradient(full.log_det) + jnp.sum(invert_positive(self.factor) * change) / 2
+
+    def whiten(self, rows: Array) -> Array:
+        rows = jnp.where(self.present, rows, 0)
+        solved = lax.stop_gradient(cho_solve((self.factor, True), rows.T).T)
+        return super().whiten(rows - matmul(solved, self.covariance - lax.stop_gradient(self.covariance)) / 2)

@@ -110,12 +110,12 @@ def map_batch(fn: Callable[[Any, Any, Any], Any], common: Any, batched: Any, sta
 def _block(array: Any, start: int, stop: int, depth: int, chunk: int) -> Any:
     """Rows start to stop. The last chunk is filled with copies of its last member, and unused ones with anything."""
     shape = (depth, chunk, *array.shape[1:])
-    if start + depth * chunk <= len(array):
+    if start + depth * chunk <= array.shape[0]:
         return array[start : start + depth * chunk].reshape(shape)
     if isinstance(array, jax.Array) and jax.default_backend() != "cpu":
         return array[np.minimum(np.arange(start, start + depth * chunk), stop - 1)].reshape(shape)
     block = np.zeros((depth * chunk, *array.shape[1:]), array.dtype)
-    block[: stop - start] = np.asarray(array)[start:stop]
+    block[: stop - start] = np.asarray(array)[start:stop] if isinstance(array, jax.Array) else array[start:stop]
     block[stop - start : -(-(stop - start) // chunk) * chunk] = block[stop - start - 1]
     return block.reshape(shape)
 

@@ -1,0 +1,59 @@
+"""Reduce a tall problem whose columns no parameter changes, a block of rows at a time and on every core.
+
+The rows never reach the device all at once, and the fit that follows does not depend on their number.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxev.drivers.data import Arrays, Data
+from jaxev.kernels.tall import block_rows, is_tall, shorten
+from jaxev.model.bound import BoundModel
+from jaxev.model.problem import Problem, Reduced
+from jaxev.runtime.batches import map_batch
+from jaxev.runtime.precision import as_dtype
+
+_HELD = 2**24
+"""A batch shares one factorisation instead, while the design matrix has fewer entries than this."""
+
+
+def streams(data: Data) -> bool:
+    model, rows = data.binding.model, data.binding.rows
+    worthwhile = data.total == 1 or (data.total and rows * model.size > _HELD)
+    return bool(model.is_steady and model.pointwise and is_tall(rows, model.size) and worthwhile)
+
+
+def reduce(data: Data, dtype: np.dtype) -> Reduced:
+    """Each data set's factors, end to end."""
+    model, size, members = data.binding.model, block_rows(data.binding.model.size), []
+    for index in range(data.total):
+        inputs, y, yerr, _ = data.common.merge(jax.tree.map(lambda leaf, i=index: leaf[i], data.batched))
+        blocks = jax.tree.map(lambda array: _RowBlocks(array, size, dtype), Arrays(inputs, y, yerr, None))
+        vectors, log_det, points, sound = map_batch(_reduce_block, model, blocks, None)
+        members.append(Reduced(np.concatenate(vectors, axis=1), log_det.sum(), points.sum(), sound.all()))
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+
+
+def _reduce_block(model: BoundModel, block: Arrays, _: None) -> Reduced:
+    model = as_dtype(model, block.y.dtype)
+    problem = Problem.of(model, block.inputs, block.y, block.yerr)
+    columns, y, log_det = problem.system(model.values(jnp.ones(model.layout.size, block.y.dtype)))
+    return Reduced(shorten(columns, y), jnp.asarray(log_det, y.dtype), problem.points, problem.sound)
+
+
+class _RowBlocks:
+    """An array seen as a batch of blocks of rows, the last filled up with NaN."""
+
+    def __init__(self, array: Any, size: int, dtype: np.dtype):
+        self.array, self.dtype = array, dtype
+        self.shape = (-(-len(array) // size), size, *array.shape[1:])
+
+    def __getitem__(self, blocks: slice) -> np.ndarray:
+        size, count = self.shape[1], blocks.stop - blocks.start
+        rows = np.asarray(self.array[blocks.start * size : blocks.stop * size], self.dtype)
+        if len(rows) < count * size:
+            rows = np.concatenate([rows, np.full((count * size - len(rows), *rows.shape[1:]), np.nan, self.dtype)])
+        return rows.reshape(count, *self.shape[1:])
