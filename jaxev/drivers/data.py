@@ -1,6 +1,7 @@
 """Check a model, its data and its starts, and lay the batch out flat."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +14,9 @@ from jaxev.model.bound import BoundModel
 from jaxev.model.free import as_start
 from jaxev.model.layout import Layout, Parameter, Role
 from jaxev.model.term import Model
-from jaxev.noise import Dense
+from jaxev.noise import Counts, Dense
 from jaxev.runtime.memory import require_memory
+from jaxev.runtime.precision import is_traced
 
 DENSE_COPIES = 8
 """How many N × N matrices a gradient under dense noise holds at once."""
@@ -27,12 +29,16 @@ class Arrays(NamedTuple):
     y: Any
     yerr: Any
     start: Any
+    grids: Any = None
+    state: Any = None
+    """What one stage hands to the next."""
 
     def merge(self, other: "Arrays") -> "Arrays":
         return Arrays(*(b if a is None else a for a, b in zip(self, other, strict=True)))
 
 
-class Data(NamedTuple):
+@dataclass(frozen=True)
+class Data:
     binding: Binding
     shape: tuple[int, ...]
     """Of the batch."""
@@ -42,6 +48,27 @@ class Data(NamedTuple):
     @property
     def total(self) -> int:
         return math.prod(self.shape)
+
+    def _replace(self, **changes: Any) -> "Data":
+        return replace(self, **changes)
+
+    def with_own(self, **fields: Any) -> "Data":
+        """With these fields given for each data set."""
+        return replace(
+            self, common=self.common._replace(**dict.fromkeys(fields)), batched=self.batched._replace(**fields)
+        )
+
+    def __getitem__(self, chosen: np.ndarray) -> "Data":
+        """The data sets with these flat indices, in their shape."""
+        return replace(self, shape=chosen.shape, batched=jax.tree.map(lambda leaf: leaf[chosen.ravel()], self.batched))
+
+    def concrete(self, caller: str, dtype: Any = np.float64) -> "Data":
+        if is_traced((self.binding.model, self.common, self.batched)):
+            raise TypeError(f"{caller} needs concrete arrays: under jit, grad or vmap use jaxev.tune or jaxev.cost")
+        common, batched = jax.tree.map(
+            lambda leaf: leaf if leaf.dtype == dtype else leaf.astype(dtype), (self.common, self.batched)
+        )
+        return replace(self, common=common, batched=batched)
 
 
 def prepare(
@@ -71,6 +98,8 @@ def prepare(
             batched._replace(inputs=jax.tree.map(flat, binding.inputs)),
         )
     if yerr is not None:
+        if isinstance(model.noise, Counts):
+            raise ValueError("counts have no error bars, so yerr does not apply")
         yerr = error_bars(yerr, y.shape)
         if yerr.ndim > 1:
             batched = batched._replace(yerr=flat(yerr))
@@ -130,20 +159,18 @@ def check_memory(model: BoundModel, rows: int) -> None:
 
 
 def _start(binding: Binding, batch: tuple[int, ...]) -> Any:
-    """The flat vector of starts, with the batch's axes if any start has them."""
-    model, parts = binding.model, []
-    for parameter in model.layout.parameters:
-        if parameter.started:
-            parts.append(_entries(parameter, binding.starts[parameter.name], batch))
-            continue
-        parts.append(np.zeros(parameter.size))
-        low, high = (bound[model.layout.slices[parameter.name]] for bound in (model.low, model.high))
-        bounded = np.isfinite(high - low) & ((low > 0) | (not parameter.log))
-        if parameter.role is Role.BASIS and not bounded.all():
+    for parameter in binding.model.layout.parameters:
+        if parameter.role is Role.BASIS and parameter.size and not (parameter.started or parameter.bounded):
             raise ValueError(
                 f"the parameter {parameter.name!r} has neither finite{' positive' * parameter.log} bounds nor a "
                 "start: give Free(low, high) to search a range, or Free(init=...) to start from a value"
             )
+    return flat_start(binding.model.layout, binding.starts, batch)
+
+
+def flat_start(layout: Layout, starts: dict[str, Any], batch: tuple[int, ...]) -> Any:
+    """The flat vector of starts, with the batch's axes if any start has them, and zero where there is none."""
+    parts = [_entries(p, starts[p.name], batch) if p.started else np.zeros(p.size) for p in layout.parameters]
     library = _library(*parts)
     lead = batch if any(part.ndim > 1 for part in parts) else ()
     parts = [library.broadcast_to(part, (*lead, part.shape[-1])) for part in parts]

@@ -5,28 +5,20 @@ from contextlib import nullcontext
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 from tqdm import tqdm
 
-from jaxev.drivers.data import DENSE_COPIES, Arrays, Data, prepare
+from jaxev.drivers.data import prepare
 from jaxev.drivers.result import Fit
-from jaxev.drivers.streaming import reduce, streams
-from jaxev.inference.estimate import Estimate, estimate
-from jaxev.inference.families import families
-from jaxev.inference.grid import Grid, survey
-from jaxev.inference.optimum import Method, locate, refine
+from jaxev.drivers.stages import run_fit
+from jaxev.inference.optimum import Method
 from jaxev.inference.point import has_curvature
-from jaxev.inference.pool import AXIS
-from jaxev.inference.starts import neutral
 from jaxev.inference.status import Status
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role
-from jaxev.model.problem import Problem
 from jaxev.model.term import Model, whole
-from jaxev.noise import Dense
-from jaxev.runtime.batches import Job, chunk_size, progress_bar
-from jaxev.runtime.precision import as_dtype, is_traced
+from jaxev.runtime.batches import progress_bar
+from jaxev.runtime.precision import float_type
 
 
 class FitWarning(UserWarning):
@@ -45,6 +37,7 @@ def fit(
     max_steps: int | None = None,
     batched_x: bool = False,
     shared: bool | str | list[str] | tuple[str, ...] = False,
+    dtype: Any = None,
 ) -> Fit:
     """Tune a model's free parameters on one data set or on many, with θ integrated out.
 
@@ -61,6 +54,7 @@ def fit(
         max_steps: The most steps of the local optimiser: 500 by default, or 5000 with `optimizer`.
         batched_x: Whether each array of x has y's batch axes in front.
         shared: The names of parameters common to all data sets; True for the basis parameters.
+        dtype: `jnp.float32` for single precision, which suits cards with weak float64.
 
     Warns:
         FitWarning: Once a call, with counts, if any fit is not `ok`.
@@ -72,7 +66,7 @@ def fit(
         2.0
     """
     options = {"init": init, "criterion": criterion, "optimizer": optimizer, "max_steps": max_steps}
-    result = fit_quietly(model, x, y, yerr=yerr, batched_x=batched_x, shared=shared, **options)
+    result = fit_quietly(model, x, y, yerr=yerr, batched_x=batched_x, shared=shared, dtype=dtype, **options)
     warn_of_failures(result.counts)
     return result
 
@@ -87,25 +81,21 @@ def fit_quietly(
     shared: Any = False,
     progress: tqdm | None = None,
     lone: bool = True,
+    dtype: Any = None,
     **options: Any,
 ) -> Fit:
-    """`fit` without its warning. Unless `lone`, a single data set runs, and rounds, as it would in a batch."""
-    if is_traced((model, x, y, options)):
-        raise TypeError("fit needs concrete arrays: under jit, grad or vmap use jaxev.tune or jaxev.cost")
+    """`fit` without its warning."""
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}")
     names = () if isinstance(shared, bool) else (shared,) if isinstance(shared, str) else tuple(shared)
     with jax.enable_x64(True):
-        data = prepare(model, x, y, concentrate="sigma" not in names, **options)
-        data = data._replace(common=_widen(data.common), batched=_widen(data.batched))
+        data = prepare(model, x, y, concentrate="sigma" not in names, order=1, **options).concrete(
+            "fit", float_type(dtype)
+        )
         method = Method(optimizer, _shared(data.binding.model, names, shared is True))
         steps = step_limit(data.binding.model, method, max_steps)
         with progress_bar(data.total, "fits") if progress is None else nullcontext(progress) as bar:
-            return Fit(data, _run(data, method, steps, bar, data.total if lone else max(data.total, 2)))
-
-
-def _widen(arrays: Arrays) -> Arrays:
-    return jax.tree.map(lambda leaf: leaf if leaf.dtype == np.float64 else leaf.astype(np.float64), arrays)
+            return Fit(data, run_fit(data, method, steps, bar, lone))
 
 
 def step_limit(model: BoundModel, method: Method, max_steps: int | None) -> int:
@@ -128,82 +118,14 @@ def _shared(model: BoundModel, names: tuple[str, ...], basis: bool) -> tuple[str
     return names
 
 
-def _run(data: Data, method: Method, max_steps: int, progress: tqdm, total: int) -> Estimate:
-    """The stages are separate programs, so that they compile side by side."""
-    model, rows, common, batched = data.binding.model, data.binding.rows, data.common, data.batched
-    # Data sets without gaps can share a factorisation, if their columns are the same.
-    same_columns = method.shared or (total > 1 and not model.layout.basis.any() and model.size > 8)
-    static = method, bool(same_columns) and not np.isnan(batched.y).any()
-    chunk = (max(data.total, 1), AXIS) if method.shared else (chunk_size(total, rows, _elements(model, rows)), AXIS)
-    steps = np.int32(max_steps)
-    if streams(data):
-        arguments = (model, common.start, steps), (reduce(data, batched.y.dtype), batched.start)
-        return Job(_refine_reduced, *arguments, method, *chunk).run(*arguments, progress)
-    if not families(model):
-        arguments = (model, common, (), steps), (batched, None)
-        return Job(_refine, *arguments, static, *chunk).run(*arguments, progress)
-
-    if common.inputs is None:
-        survey_arguments = (model, common), batched
-    else:
-        start = common.start if common.start is not None else np.nanmedian(batched.start, axis=0)
-        survey_arguments = (model, common._replace(start=start)), None
-    surveying = Job(_survey, *survey_arguments, rows, *(chunk if common.inputs is None else ()))
-
-    def placed(grids: Any, start: Any = None) -> tuple[tuple, tuple]:
-        """The arguments of a stage. Grids are common if x is."""
-        own, mine = (grids, None) if common.inputs is None else (None, jax.tree.map(lambda leaf: leaf[0], grids))
-        members = batched if start is None else batched._replace(start=start)
-        return (model, common if start is None else common._replace(start=None), mine, steps), (members, own)
-
-    searched = chunk if method.shared or model.size + model.slope_count < 6 else (min(chunk[0], 8), AXIS)
-    locating = Job(_locate, *placed(surveying.blank()), static, *searched)
-    grids = surveying.run(*survey_arguments)
-    # Smooth models need not wait for the code that probes kinks to compile.
-    known = tuple(grid if grid.rough.any() else grid._replace(rough=None) for grid in grids)
-    refining = Job(_refine, *placed(known, locating.blank()), static, *chunk)
-    starts = locating.run(*placed(grids), progress, share=0.5)
-    return refining.run(*placed(known, starts), progress, share=0.5)
-
-
-def _elements(model: BoundModel, rows: int) -> int:
-    width = model.size + min(model.slope_count, 4 * model.size + 64) + 1
-    return (rows + width) * width + isinstance(model.noise, Dense) * DENSE_COPIES * rows**2
-
-
-def _survey(common: tuple, member: Arrays | None, rows: int) -> tuple[Grid, ...]:
-    model, arrays = common
-    inputs, _, _, start = arrays if member is None else arrays.merge(member)
-    return survey(model, inputs, neutral(model, start), jax.numpy.zeros(rows, start.dtype))
-
-
-def _unpack(common: tuple, member: tuple, complete: bool) -> tuple[Problem, jax.Array, tuple[Grid, ...]]:
-    (model, arrays, grids, _), (own, own_grids) = common, member
-    inputs, y, yerr, start = arrays.merge(own)
-    return Problem.of(as_dtype(model, y.dtype), inputs, y, yerr, complete), start, own_grids or grids
-
-
-def _locate(common: tuple, member: tuple, static: tuple[Method, bool]) -> jax.Array:
-    problem, start, grids = _unpack(common, member, static[1])
-    return locate(problem, neutral(problem.model, start), grids, static[0])
-
-
-def _refine(common: tuple, member: tuple, static: tuple[Method, bool]) -> Estimate:
-    problem, start, grids = _unpack(common, member, static[1])
-    start = start if grids else neutral(problem.model, start)
-    return estimate(problem, refine(problem, start, grids, common[-1], static[0]), static[0])
-
-
-def _refine_reduced(common: tuple, member: tuple, method: Method) -> Estimate:
-    (model, start, max_steps), (reduced, own_start) = common, member
-    problem = Problem.of_reduced(as_dtype(model, reduced.vectors.dtype), reduced)
-    start = neutral(problem.model, own_start if start is None else start)
-    return estimate(problem, refine(problem, start, (), max_steps, method), method)
-
-
-def warn_of_failures(counts: dict[Status, int]) -> None:
+def warn_of_failures(counts: dict[Status, int], messages: dict[Status, str] | None = None, note: str = "") -> None:
     failures = {status: count for status, count in counts.items() if count and not status.ok}
     if failures:
-        lines = [f"{count} {status.name}: {status.message}" for status, count in failures.items()]
-        headline = f"{sum(failures.values())} of {sum(counts.values())} fits are not ok."
-        warnings.warn("\n".join([headline, *lines]), FitWarning, stacklevel=3)
+        lines = [
+            f"{count} {status.name}: {(messages or {}).get(status, status.message)}"
+            for status, count in failures.items()
+        ]
+        headline = (
+            f"{sum(failures.values())} of {sum(counts.values())} {'integrals' if messages else 'fits'} are not ok."
+        )
+        warnings.warn("\n".join([headline + note, *lines]), FitWarning, stacklevel=3)

@@ -26,22 +26,9 @@ def predict(
     given: bool,
     batched_x: bool | None,
 ) -> Prediction:
-    model, reader = data.binding.model, data.binding.reader
-    x = np.atleast_1d(x) if np.isscalar(x) else x
+    model = data.binding.model
     with jax.enable_x64(True):
-        if batched_x is None:
-            batched_x = data.batched.inputs is not None and _is_batched(data, x)
-        batch = data.shape if batched_x else ()
-        inputs = reader(x, batch)
-        if hasattr(reader.noise, "locate"):
-            inputs = inputs._replace(noise=reader.noise.locate(x))
-        rows = count_rows(inputs, x, len(batch))
-        weighted = data.common.merge(data.batched).yerr is not None
-        if yerr is None and weighted and (noise or (model.noise.correlated and model.noise.levelled)):
-            raise ValueError("the fit had error bars, so this prediction needs those of the new points: pass yerr")
-        yerr = None if yerr is None else np.broadcast_to(error_bars(yerr, (*data.shape, rows)), (*data.shape, rows))
-        own, common = (inputs, None) if batched_x else (None, inputs)
-        own = jax.tree.map(lambda leaf: leaf.reshape(data.total, *leaf.shape[len(data.shape) :]), (own, yerr))
+        rows, common, own = new_points(data, x, noise, yerr, batched_x)
         # Only correlated noise looks at the fitted data again.
         fitted = (data.common, data.batched) if model.noise.correlated else (None, None)
         elements = rows * (model.size + model.layout.size + 1 + rows * full_cov)
@@ -54,6 +41,29 @@ def predict(
             chunk=chunk_size(data.total, max(rows, 1), max(elements, 1)),
         )
     return Prediction(*jax.tree.map(lambda leaf: leaf.reshape(data.shape + leaf.shape[1:]), result))
+
+
+def new_points(data: Data, x: Any, noise: bool, yerr: Any, batched_x: bool | None) -> tuple[int, Any, tuple]:
+    """Their number; what the model reads of x if that is common; and each data set's own x and error bars."""
+    model, reader = data.binding.model, data.binding.reader
+    x = np.atleast_1d(x) if np.isscalar(x) else x
+    if batched_x is None:
+        batched_x = data.batched.inputs is not None and _is_batched(data, x)
+    batch = data.shape if batched_x else ()
+    inputs = reader(x, batch)
+    if hasattr(reader.noise, "locate"):
+        inputs = inputs._replace(noise=reader.noise.locate(x))
+    rows, inputs = count_rows(inputs, x, len(batch)), jax.tree.map(lambda leaf: np.asarray(leaf, float), inputs)
+    weighted = data.common.merge(data.batched).yerr is not None
+    if yerr is None and weighted and (noise or (model.noise.correlated and model.noise.levelled)):
+        raise ValueError("the fit had error bars, so this prediction needs those of the new points: pass yerr")
+    yerr = None if yerr is None else np.broadcast_to(error_bars(yerr, (*data.shape, rows)), (*data.shape, rows))
+    own, common = (inputs, None) if batched_x else (None, inputs)
+    return (
+        rows,
+        common,
+        jax.tree.map(lambda leaf: leaf.reshape(data.total, *leaf.shape[len(data.shape) :]), (own, yerr)),
+    )
 
 
 def _is_batched(data: Data, x: Any) -> bool:

@@ -10,7 +10,7 @@ from jaxev.drivers.data import Data
 from jaxev.drivers.prediction import draw, predict
 from jaxev.drivers.table import table
 from jaxev.inference.estimate import Estimate
-from jaxev.inference.status import Status
+from jaxev.inference.status import Status, count_statuses
 from jaxev.kernels.posterior import Posterior, Prediction
 from jaxev.model.bound import Kind
 
@@ -49,8 +49,7 @@ class Fit:
         return array.reshape(self.shape + array.shape[1:])[()]
 
     def _named(self, entries: np.ndarray) -> dict[str, Any]:
-        model, entries = self._data.binding.model, self._batch(entries)
-        return model.layout.unflatten(entries) | ({"sigma": entries[..., -1][()]} if model.concentrated else {})
+        return self._data.binding.model.named(self._batch(entries))
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -126,7 +125,7 @@ class Fit:
     @property
     def counts(self) -> dict[Status, int]:
         """The number of data sets with each status."""
-        return dict(zip(Status, np.bincount(self._estimate.status, minlength=len(Status)).tolist(), strict=True))
+        return count_statuses(self._estimate.status)
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
         """The lower and upper ends for each parameter and for "theta", from Student's t if the noise was tuned."""
@@ -191,8 +190,7 @@ class Fit:
         if not self.shape:
             raise TypeError("a fit of one data set cannot be indexed; its parameters are in .params")
         chosen = np.asarray(np.arange(self._data.total).reshape(self.shape)[index])
-        batched, estimate = jax.tree.map(lambda leaf: leaf[chosen.ravel()], (self._data.batched, self._estimate))
-        return Fit(self._data._replace(shape=chosen.shape, batched=batched), estimate)
+        return Fit(self._data[chosen], jax.tree.map(lambda leaf: leaf[chosen.ravel()], self._estimate))
 
     def __repr__(self) -> str:
         estimate, counts = self._estimate, self.counts

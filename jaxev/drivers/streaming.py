@@ -26,12 +26,12 @@ def streams(data: Data) -> bool:
     return bool(model.is_steady and model.pointwise and is_tall(rows, model.size) and worthwhile)
 
 
-def reduce(data: Data, dtype: np.dtype) -> Reduced:
+def reduce(data: Data) -> Reduced:
     """Each data set's factors, end to end."""
     model, size, members = data.binding.model, block_rows(data.binding.model.size), []
     for index in range(data.total):
-        inputs, y, yerr, _ = data.common.merge(jax.tree.map(lambda leaf, i=index: leaf[i], data.batched))
-        blocks = jax.tree.map(lambda array: _RowBlocks(array, size, dtype), Arrays(inputs, y, yerr, None))
+        inputs, y, yerr, *_ = data.common.merge(jax.tree.map(lambda leaf, i=index: leaf[i], data.batched))
+        blocks = jax.tree.map(lambda array: _RowBlocks(array, size, y.dtype), Arrays(inputs, y, yerr, None))
         vectors, log_det, points, sound = map_batch(_reduce_block, model, blocks, None)
         members.append(Reduced(np.concatenate(vectors, axis=1), log_det.sum(), points.sum(), sound.all()))
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
@@ -40,7 +40,7 @@ def reduce(data: Data, dtype: np.dtype) -> Reduced:
 def _reduce_block(model: BoundModel, block: Arrays, _: None) -> Reduced:
     model = as_dtype(model, block.y.dtype)
     problem = Problem.of(model, block.inputs, block.y, block.yerr)
-    columns, y, log_det = problem.system(model.values(jnp.ones(model.layout.size, block.y.dtype)))
+    columns, y, log_det, _ = problem.system(model.values(jnp.ones(model.layout.size, block.y.dtype)))
     return Reduced(shorten(columns, y), jnp.asarray(log_det, y.dtype), problem.points, problem.sound)
 
 

@@ -50,6 +50,9 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     shared, pool = shared_entries(model, method), pool_of(problem, method)
     cost = problem.marginal(model.values(space.natural(point.z))).cost if shared.any() else point.value
 
+    if method.held:
+        cost = jnp.where(linear.singular, jnp.nan, cost)
+
     tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(jnp.ones((), cost.dtype))
     spare = jnp.maximum(problem.points - model.flat - tuned, 1).astype(cost.dtype)
     counted = model.noise_is_free and point.curvature is not None

@@ -46,6 +46,16 @@ class Grid(NamedTuple):
         left, right = (self.edges[np.arange(len(self.edges)), index + side] for side in (0, 1))
         return left + (position - index) * (right - left)
 
+    def first(self) -> "Grid":
+        """The grid along its first dimension alone."""
+        return self._replace(edges=self.edges[:1], cells=self.cells[:1])
+
+    def first_unit(self, placed: Array) -> tuple[Array, Array]:
+        """Where values of the first dimension lie in the unit interval, and the derivative of `place` there."""
+        index = jnp.clip(jnp.searchsorted(self.edges[0], placed, method="compare_all") - 1, 0, _BINS - 1)
+        left, width = self.edges[0, index], jnp.diff(self.edges[0])[index]
+        return jnp.clip((index + (placed - left) / width) / _BINS, 0, 1), width * _BINS
+
     def locate(self, placed: Array) -> Array:
         """The inverse of `place`, for one point."""
         shares = (placed[:, None] - self.edges[:, :-1]) / jnp.diff(self.edges)

@@ -23,6 +23,7 @@ from jaxev.inference.starts import neutral, seed_variances, sweep
 from jaxev.kernels.small import epsilon, select
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
+from jaxev.noise import Counts
 
 _ROUGH_TOLERANCE = 3e-3
 """In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
@@ -33,6 +34,8 @@ class Method:
     optimizer: optax.GradientTransformation | None = None
     shared: tuple[str, ...] = ()
     """The parameters common to the lanes of a `vmap` over `pool.AXIS`."""
+    held: tuple[int, ...] = ()
+    """The entries that stay at their starts."""
 
 
 class Optimum(NamedTuple):
@@ -64,7 +67,7 @@ def locate(problem: Problem, start: Array, grids: tuple[Grid, ...], method: Meth
     """The start with the searched parameters in their best basin, under a guess of the noise and the priors."""
     if not grids:
         return start
-    space, z = _frame(problem, start, ~unplaced(problem), method)
+    space, z = frame(problem, start, ~unplaced(problem), method)
     return jnp.where(problem.model.layout.basis, _search(problem, space, z, grids, method, fresh=True), start)
 
 
@@ -77,13 +80,13 @@ def refine(problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: A
         start = pool.median(start) if shared.all() else jnp.where(shared & layout.basis, pool.median(start), start)
 
     def attempt(natural: Array) -> Optimum:
-        space, z = _frame(problem, natural, None, method)
+        space, z = frame(problem, natural, None, method)
         z = sweep(problem, space, z, pool.sum if shared.all() else _same)
         if shared.any() and not shared.all():
             z = jnp.where(shared, pool.median(z), z)
         return Optimum(_finish(problem, space, z, grids, max_steps, method, shared, pool), space)
 
-    if not grids or layout.basis.all():
+    if not grids or (layout.basis.all() and not isinstance(model.noise, Counts)):
         return attempt(start)
 
     # The first search ran under a guess of the noise and the priors, so search again under the tuned ones.
@@ -98,22 +101,28 @@ def refine(problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: A
     return lax.fori_loop(0, 2, again, Optimum(blank(evaluator(problem, space), start), space))
 
 
-def _frame(problem: Problem, natural: Array, active: Any, method: Method) -> tuple[Space, Array]:
+def frame(problem: Problem, natural: Array, active: Any, method: Method) -> tuple[Space, Array]:
     """The coordinates, and the start in them, with the variances seeded."""
     shared = shared_entries(problem.model, method)
-    seeded, unit, floor = seed_variances(problem, natural, active)
+    seeded, unit, floor = seed_variances(problem.gaussian(), natural, active)
     if (shared & problem.model.layout.variances).any():
         pool = pool_of(problem, method)
         seeded, unit, floor = (jnp.where(shared, pool.median(v), v) for v in (seeded, unit, floor))
     space = Space(problem.model, natural, unit, floor)
-    return space, space.box.clip(space.coordinates(seeded))
+    z = space.box.clip(space.coordinates(seeded))
+    if method.held:
+        space.box = space.box.holding(np.isin(np.arange(len(z)), method.held), z)
+    return space, z
 
 
 def _search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], method: Method, *, fresh: bool) -> Array:
     """Data sets are searched together if all basis parameters are shared, and else each alone."""
     model = problem.model
     together = shared_entries(model, method)[model.layout.basis].all()
-    natural = space.natural(search(problem, space, z, grids, pool_of(problem, method) if together else Pool(), fresh))
+    problem = problem.gaussian(None if fresh else model.values(space.natural(z)))
+    natural = space.natural(
+        search(problem, space, z, grids, pool_of(problem, method) if together else Pool(), fresh=fresh).z
+    )
     return natural[ordering(model, natural).entries] if method.shared and not together else natural
 
 

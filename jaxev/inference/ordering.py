@@ -1,5 +1,6 @@
 """Sort exchangeable components by their first free parameter."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxev.model.bound import BoundModel
-from jaxev.model.layout import Role
+from jaxev.model.layout import Parameter, Role
 
 
 class Ordering(NamedTuple):
@@ -17,23 +18,29 @@ class Ordering(NamedTuple):
     columns: Any
 
 
+def exchangeable(model: BoundModel) -> Iterator[tuple[set[int], list[Parameter]]]:
+    """Each set of terms whose components neither bounds nor a prior tell apart, and the parameters that move with them."""
+    parameters = model.layout.parameters
+    for terms in _linked(model):
+        own = [p for p in parameters if p.components and set(p.terms) <= terms]
+        priors = [p for p in parameters if p.role is not Role.BASIS and set(p.terms) & terms and p.size > 1]
+        alike = all(model.blocks[term].prior.exchangeable for term in terms) and all(p.uniform for p in own + priors)
+        # A density may couple the components in any way, so an integral must visit every order.
+        if alike and all(len(p.terms) == 1 for p in priors) and not (model.integrating and any(p.density for p in own)):
+            yield terms, own + priors
+
+
 def ordering(model: BoundModel, natural: Array) -> Ordering:
-    """Components keep their places where bounds or a prior tell them apart."""
     layout = model.layout
     entries, columns = np.arange(layout.size), np.arange(model.size)
-    for terms in _linked(model):
-        own = [p for p in layout.parameters if p.components and set(p.terms) <= terms]
-        priors = [p for p in layout.parameters if p.role is not Role.BASIS and set(p.terms) & terms and p.size > 1]
-        alike = all(model.blocks[term].prior.exchangeable for term in terms)
-        if not alike or not all(p.uniform for p in own + priors) or any(len(p.terms) > 1 for p in priors):
-            continue
+    for terms, moving in exchangeable(model):
         count = model.blocks[min(terms)].count
-        keys = natural[layout.indices(own[0].name).reshape(count, -1)[:, 0]]
+        keys = natural[layout.indices(moving[0].name).reshape(count, -1)[:, 0]]
         # Counting is much faster than sorting for a few keys under vmap.
         earlier = np.tri(count, k=-1, dtype=bool)
         rank = jnp.sum(jnp.where(earlier, keys <= keys[:, None], keys < keys[:, None]), axis=1)
         order = jnp.sum((rank == np.arange(count)[:, None]) * np.arange(count), axis=1)
-        for parameter in own + priors:
+        for parameter in moving:
             entries = _permute(entries, layout.indices(parameter.name), order)
         for term in terms:
             columns = _permute(columns, model.offsets[term] + np.arange(model.blocks[term].size), order)

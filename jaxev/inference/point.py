@@ -21,6 +21,7 @@ from jaxev.model.bound import BoundModel
 from jaxev.model.part import Values
 from jaxev.model.problem import Marginal, Problem, System
 from jaxev.model.whitening import Whitening
+from jaxev.noise import Counts
 
 _MOST_BASIS, _MOST_PARAMETERS = 128, 2048
 """Beyond these counts no curvature matrix is built."""
@@ -90,7 +91,9 @@ def has_few_slopes(model: BoundModel) -> bool:
 def evaluator(problem: Problem, space: Space) -> Callable[[Array], Point]:
     """The model's own cost, by the cheaper of the two routes that applies."""
     model = problem.model
-    plain = not any(model.g_blocks) and not (model.profile and model.has_gaussian)
+    plain = (
+        not any(model.g_blocks) and not isinstance(model.noise, Counts) and not (model.profile and model.has_gaussian)
+    )
     if plain and model.layout.basis.all() and has_few_slopes(model):
         return lambda z: projected(problem, space, z, penalised=not model.profile)
     return lambda z: general(problem, space, z)
@@ -105,7 +108,7 @@ def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, acti
     model = problem.model
     values = model.values(space.natural(z))
     whitening = problem.whitening(values)
-    columns, y, noise_log_det = problem.system(values, whitening)
+    columns, y, noise_log_det, _ = problem.system(values, whitening)
     slopes = Slopes.of(problem, values, whitening, active)
     columns = columns if active is None else masked(columns, active)
     priors = model.priors(values, y.dtype)
@@ -231,7 +234,7 @@ def _average_information(
     def noise_part(z: Array) -> Array:
         values = model.values(space.natural(z))
         spread = residual
-        if problem.compressed is None:
+        if problem.compressed is None and of_noise.any():
             spread = whitening.whiten(problem.whitening(values).times(whitening.transposed(residual))[None])[0]
         return spread * (model.noise.level(values) / level)
 

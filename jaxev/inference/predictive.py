@@ -15,6 +15,7 @@ from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
+from jaxev.noise import Counts
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def predictive(
 
     rows = linearised(inputs.terms, like)
     mean = matmul(estimate.theta, rows[: model.size])
-    level = model.noise.level(values)
+    level, counts = model.noise.level(values), model.noise if isinstance(model.noise, Counts) else None
     extra = jnp.zeros((request.rows,) * (1 + request.full_cov), like.dtype)
     if fitted is not None:
         known = linearised(fitted.inputs.terms, fitted.y)
@@ -65,7 +66,11 @@ def predictive(
         rows, mean = rows - carried[:-1], mean + carried[-1]
         # A process with a white part beside it belongs to the curve; one without is the noise.
         extra += level * left if request.noise or not model.noise.levelled else 0
-    if request.noise and not (model.noise.correlated and model.noise.levelled):
+    if counts is not None:
+        added = counts.variance(mean) * request.noise
+        mean, slope = jax.jvp(counts.mean, (mean,), (jnp.ones_like(mean),))
+        rows, extra = rows * slope, jnp.diag(added) if request.full_cov else added
+    elif request.noise and not (model.noise.correlated and model.noise.levelled):
         deviation = model.noise.deviation(values, inputs.noise, yerr)
         variance = level * (like + (1 if deviation is None else deviation**2))
         extra += jnp.diag(variance) if request.full_cov else variance

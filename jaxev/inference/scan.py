@@ -41,7 +41,7 @@ def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> R
     """The others may also move, to first order. Held still, they would favour a candidate that merges with one of
     them to mimic its derivative, over the one that splits a blend in two."""
     model, whitening = problem.model, problem.whitening(values)
-    columns, y, _ = problem.system(values, whitening)
+    columns, y, *_ = problem.system(values, whitening)
     columns, priors = masked(columns, active), model.priors(values, y.dtype)
     y = centred(columns, y, priors)
     if len(active) > 1:
@@ -69,15 +69,20 @@ def scan(
     slot: Array,
     rest: Rest,
     weigh: Callable[[Array], Array],
-) -> Shortlist:
-    """The best distinct candidates. `weigh` turns a fall in the RSS into the gain that is reported."""
+    bins: int,
+) -> tuple[Shortlist, Array]:
+    """The best distinct candidates, and the best gain in each of `bins` stretches of the first dimension.
+
+    `weigh` turns a fall in the RSS into the gain that is reported.
+    """
     model, dtype = problem.model, problem.y.dtype
     entries = jnp.asarray(family.entries(model.layout))[slot]
     logs = model.layout.logs[family.entries(model.layout)[0]]
     known = family.known(model)
     amplitudes = prior_mean(model.priors(values, dtype), problem.y)[jnp.asarray(family.columns(model))[slot]]
 
-    def score(block: Array, kept: Shortlist) -> Shortlist:
+    def score(block: Array, state: tuple[Shortlist, Array]) -> tuple[Shortlist, Array]:
+        kept, binned = state
         units = lattice((block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.count.astype(dtype), len(logs))
         points = from_axis(grid.place(units), logs)
         candidates = jax.vmap(
@@ -88,10 +93,12 @@ def scan(
         inside = jnp.all((points >= model.low[entries]) & (points <= model.high[entries]), axis=1)
         gains = weigh(jnp.where(falls <= 1.001 * rest.rss, falls, jnp.where(known.any(), -jnp.inf, 0)))
         gains = jnp.where(inside, gains, -jnp.inf)
-        return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains]))
+        if bins:
+            binned = binned.at[(units[:, 0] * bins).astype(int)].max(gains)
+        return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains])), binned
 
     empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), jnp.full(KEPT, -jnp.inf, dtype))
-    return lax.fori_loop(0, grid.count // BLOCK, score, empty)
+    return lax.fori_loop(0, grid.count // BLOCK, score, (empty, jnp.zeros(bins, dtype)))
 
 
 def _fall(cross: Array, own: Array, known: np.ndarray, amplitudes: Array) -> Array:

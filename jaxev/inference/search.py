@@ -4,7 +4,7 @@ It works on the cost without its penalty term, which has no poles.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,9 @@ from jaxev.model.problem import Problem
 
 _TOLERANCE, _STEPS, _SWEEPS = 0.1, 40, 6
 _TRIES = KEPT + 1
+_NOTED = 12
+"""How far above the best, in nats, an optimum still matters to an integral."""
+
 _WORTHWHILE = 0.02
 """The least fall in the cost that counts as a better basin."""
 
@@ -38,6 +41,7 @@ class _State(NamedTuple):
     """Whether components have run into each other, which is seldom the global optimum."""
     idle: Array
     """How many visits have passed without a move."""
+    notes: Any
 
 
 class _Proposals(NamedTuple):
@@ -47,6 +51,7 @@ class _Proposals(NamedTuple):
     hopes: Array
     """The lowest cost that each might reach."""
     columns: Array
+    gains: Array
 
 
 def unplaced(problem: Problem) -> np.ndarray:
@@ -57,11 +62,31 @@ def unplaced(problem: Problem) -> np.ndarray:
     return columns
 
 
-def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, fresh: bool) -> Array:
-    """The best basin found. Unless `fresh`, the components start where z has them."""
+class Notes(NamedTuple):
+    """What an integration wants of the search: the optima that it met, the best first, and each slot's scan."""
+
+    z: Array
+    values: Array
+    curvatures: Array
+    gains: Any
+
+
+class Found(NamedTuple):
+    z: Array
+    notes: Notes
+    merged: Array
+
+
+def search(
+    problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, *, fresh: bool, bins: int = 0
+) -> Found:
+    """The best basin found. Unless `fresh`, the components start where z has them.
+
+    With `bins`, it keeps notes, and also descends into basins that are some way above the best.
+    """
     found = families(problem.model)
     visits = np.array([(i, slot) for i, family in enumerate(found) for slot in range(family.slots)])
-    proposers = [partial(_propose, f, grid, problem, space, pool) for f, grid in zip(found, grids, strict=True)]
+    proposers = [partial(_propose, f, grid, problem, space, pool, bins) for f, grid in zip(found, grids, strict=True)]
 
     def pending(count: Array, state: _State) -> Array:
         """Whether some slot has not been scanned since the last move."""
@@ -85,22 +110,46 @@ def search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], po
             options = {"tolerance": _TOLERANCE, "max_steps": _STEPS, "enabled": hopeful(carry), "coarse": True}
             point, _, _, merged = descend(basin, proposals.z[rank], space.box, **options)
             idle = jnp.where(point.value < state.value - _WORTHWHILE, 0, state.idle)
-            better = _State(point.z, active, point.details.mean, point.value, merged, idle)
-            return rank + 1, select(point.value < state.value, better, state)
+            better = _State(point.z, active, point.details.mean, point.value, merged, idle, None)
+            notes, improved = state.notes, point.value < state.value
+            if bins:
+                notes = _note(notes, 1 + count % len(visits) * _TRIES + rank, point, jnp.all(active))
+                notes = select(improved, _note(notes, 0, point, jnp.all(active)), notes)
+            return rank + 1, select(improved, better, state._replace(notes=None))._replace(notes=notes)
 
         value = jnp.where(jnp.all(state.active == active), state.value, jnp.inf)
         state = state._replace(active=active, value=value, idle=state.idle + 1)
+        if bins:
+            gains = state.notes.gains.at[count % len(visits)].set(proposals.gains)
+            state = state._replace(notes=state.notes._replace(gains=gains))
         return count + 1, lax.while_loop(hopeful, attempt, (varying(jnp.array(0), enabled), state))[1]
 
     enabled, active = pool.enabled(problem.valid), jnp.asarray(~(unplaced(problem) & fresh))
     theta, value = jnp.ones(problem.model.size, z.dtype), jnp.array(jnp.inf, z.dtype)
-    state = varying(_State(z, active, theta, value, jnp.array(False), jnp.array(0)), enabled)
+    rows = 1 + len(visits) * _TRIES
+    notes = (
+        Notes(
+            jnp.tile(z, (rows, 1)),
+            jnp.full(rows, value),
+            jnp.zeros((rows, len(z), len(z))),
+            jnp.zeros((len(visits), bins)),
+        )
+        if bins
+        else None
+    )
+    state = varying(_State(z, active, theta, value, jnp.array(False), jnp.array(0), notes), enabled)
     # All lanes visit the same slot, so that they share its candidates.
-    return lax.while_loop(lambda carry: any_lane(pending(*carry)), visit, (jnp.array(0), state))[1].z
+    state = lax.while_loop(lambda carry: any_lane(pending(*carry)), visit, (jnp.array(0), state))[1]
+    return Found(state.z, state.notes, state.merged)
+
+
+def _note(notes: Notes, row: Any, point: Point, complete: Array) -> Notes:
+    entries = point.z, jnp.where(complete, point.value, jnp.inf), point.curvature
+    return Notes(*(table.at[row].set(entry) for table, entry in zip(notes, entries, strict=False)), notes.gains)
 
 
 def _propose(
-    family: Family, grid: Grid, problem: Problem, space: Space, pool: Pool, state: _State, slot: Array
+    family: Family, grid: Grid, problem: Problem, space: Space, pool: Pool, bins: int, state: _State, slot: Array
 ) -> _Proposals:
     model = problem.model
     entries = family.entries(model.layout)
@@ -111,13 +160,15 @@ def _propose(
     values = model.values(natural)
     rest = fit_rest(problem, values, state.active & ~columns, state.theta)
     variance = problem.variance(rest.rss, values)
-    units, gains = scan(family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance)))
+    (units, gains), binned = scan(
+        family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance)), bins
+    )
 
     # A candidate can be half a cell from its optimum, which costs it this share of its gain.
     loss = min(len(logs) * ANGLE**2 / 2, 0.5)
     share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
-    hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share)) - 1
-    hopes += pool.sum(rest.whitening.log_det)
+    hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share))
+    hopes += pool.sum(rest.whitening.log_det) - (_NOTED if bins else 1)
     here = near(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs)))
     placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
     skipped = (placed & (here | family.opening)) | ~(gains > -jnp.inf)
@@ -137,4 +188,4 @@ def _propose(
     skipped = ~(hopes < jnp.inf)
     place = jnp.where(skipped, _TRIES - jnp.cumsum(skipped), jnp.cumsum(~skipped) - 1)
     order = jnp.argmax(place == jnp.arange(_TRIES)[:, None], axis=1)
-    return _Proposals(space.coordinates(starts)[order], hopes[order].astype(natural.dtype), columns)
+    return _Proposals(space.coordinates(starts)[order], hopes[order].astype(natural.dtype), columns, binned)

@@ -12,6 +12,7 @@ from jaxev.kernels.projection import combine, inner
 from jaxev.kernels.small import diagonal
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
+from jaxev.noise import Counts, White
 from jaxev.priors import Fixed
 
 _EXACT_ROWS, _PROBES = 2048, 64
@@ -34,6 +35,8 @@ def _curve(problem: Problem, truth: Truth) -> Array:
 
 def draw_data(problem: Problem, truth: Truth, key: Array) -> Array:
     """One data set. The problem's y is zero, or NaN at points to leave out."""
+    if isinstance(problem.model.noise, Counts):
+        return problem.model.noise.draw(key, _curve(problem, truth))
     values = _values(problem, truth.params)
     white = jax.random.normal(key, problem.y.shape, problem.y.dtype)
     noise = problem.whitening(values).colour(white) * jnp.sqrt(problem.model.noise.level(values))
@@ -44,6 +47,9 @@ def cramer_rao(problem: Problem, truth: Truth) -> Truth:
     """The least variance of an unbiased estimate of each entry; infinite where the data say nothing."""
     model, rows, dtype = problem.model, len(problem.y), problem.y.dtype
     values = _values(problem, truth.params)
+    if isinstance(model.noise, Counts):
+        errors = model.noise.information(_curve(problem, truth)) ** -0.5
+        return cramer_rao(problem._replace(model=model.replace(noise=White(1.0)), yerr=errors), truth)
     whitening, level = problem.whitening(values), model.noise.level(values)
     jacobian = jax.jacfwd(lambda truth: _curve(problem, truth))(truth)
     white = whitening.whiten(jnp.concatenate(jacobian, axis=1).T)

@@ -45,7 +45,7 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
         return natural, unit, floor
     matrices = layout.mask(lambda p: p.role is Role.MATRIX)
     values = model.values(jnp.where(layout.variances, 1, jnp.where(matrices, 0, natural)))
-    columns, y, _ = problem.system(values, Independent(problem.yerr, problem.present))
+    columns, y, *_ = problem.system(values, Independent(problem.yerr, problem.present))
     estimates = lengths = jnp.zeros(0, dtype)
     rss = jnp.sum(y**2)
     if model.size:

@@ -1,6 +1,9 @@
 """How a fit ended."""
 
 from enum import IntEnum
+from typing import Any
+
+import numpy as np
 
 
 class Status(IntEnum):
@@ -22,6 +25,10 @@ class Status(IntEnum):
         return _MESSAGES[self]
 
 
+def count_statuses(statuses: Any) -> dict[Status, int]:
+    return dict(zip(Status, np.bincount(np.ravel(statuses).astype(int), minlength=len(Status)).tolist(), strict=True))
+
+
 _MESSAGES = {
     Status.OK: "The fit reached a regular optimum.",
     Status.EXACT_FIT: "The model matches the data to rounding, so a tuned noise level and its error bars are rounding too.",
@@ -38,7 +45,8 @@ _MESSAGES = {
         "than the search can visit. Raise max_steps, give a start, or narrow the bounds."
     ),
     Status.INVALID_DATA: (
-        "Too few points are present, or at a present point y or x is not finite or yerr is not positive. "
+        "Too few points are present, or at a present point y or x is not finite, yerr is not positive, "
+        "or y is not a possible count. "
         "Set y to NaN where a point should be left out."
     ),
 }

@@ -74,8 +74,13 @@ def bind(
     criterion: str = "integrated",
     init: dict[str, Any] | None = None,
     concentrate: bool = True,
+    integrating: bool = False,
+    order: int = 2,
 ) -> Binding:
-    """`batch` is the batch shape of x. With `concentrate`, σ leaves the layout if its optimum has a closed form."""
+    """`batch` is the batch shape of x. With `concentrate`, σ leaves the layout if it has a closed form.
+
+    When `integrating`, that form is its integral, and parameters with bounds are searched whatever their starts.
+    """
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, such as Model(Term(...)), not {type(model).__name__}")
     if criterion not in ("integrated", "profile"):
@@ -88,7 +93,7 @@ def bind(
     rows = count_rows(inputs, x, len(batch)) if rows is None else rows
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[len(batch) :], float), inputs)
 
-    names = _Names({name: as_start(value, f"init[{name!r}]") for name, value in (init or {}).items()})
+    names = Names({name: as_start(value, f"init[{name!r}]") for name, value in (init or {}).items()}, integrating)
     blocks = tuple(_block(term, index, one.terms[index], rows, names) for index, (term, _) in enumerate(met))
     noise = names.refer(noise, "", ())
     if unknown := names.starts.keys() - names.found.keys():
@@ -100,14 +105,15 @@ def bind(
     known = [None if value is None else float(value) for value in g if not isinstance(value, jax.core.Tracer)]
     if len(set(known)) > 1:
         raise ValueError("the g-prior is joint over all terms that have it, so they must have the same g")
-    closed = noise.levelled and all(prior.relative for prior in filled) and all(v is not None for v in g)
-    level_bounds = None
-    if concentrate and closed and isinstance(noise.params["sigma"], Ref):
-        level_bounds = np.concatenate(_bounds(*names.found.pop("sigma")))
-    bounds = [_bounds(*found) for found in names.found.values()]
-    low, high = (np.concatenate([np.zeros(0), *(pair[side] for pair in bounds)]) for side in (0, 1))
-    layout = _layout(tuple(parameter for parameter, _ in names.found.values()))
-    bound = BoundModel(blocks, noise, layout, (low, high), level_bounds, criterion == "profile")
+    closed = noise.levelled and isinstance(noise.params["sigma"], Ref) and all(prior.relative for prior in filled)
+    if closed and integrating:
+        sigma = names.found["sigma"][1]
+        closed = sigma.prior is None and sigma.low <= 0 and sigma.high == np.inf
+    closed = closed and concentrate and (integrating or all(value is not None for value in g))
+    level_bounds = np.concatenate(_bounds(*names.found.pop("sigma"))) if closed else None
+    layout, *bounds = names.layout()
+    bound = BoundModel(blocks, noise, layout, bounds, level_bounds)
+    bound.profile, bound.integrating, bound.order = criterion == "profile", integrating, 0 if integrating else order
     return Binding(bound, reader, inputs, rows, names.starts)
 
 
@@ -125,11 +131,11 @@ def count_rows(inputs: Inputs, x: Any, axis: int) -> int:
 _layout = lru_cache(maxsize=64)(Layout)
 
 
-class _Names:
+class Names:
     """The free parameters met so far."""
 
-    def __init__(self, starts: dict[str, Any]):
-        self.starts = starts
+    def __init__(self, starts: dict[str, Any], ignore_needless_starts: bool = False):
+        self.starts, self.ignore_needless_starts = starts, ignore_needless_starts
         self.found: dict[str, tuple[Parameter, Free]] = {}
 
     def refer(self, part: Any, prefix: str, terms: tuple[int, ...]) -> Any:
@@ -154,6 +160,8 @@ class _Names:
         elif free.init is not None:
             self.starts[name] = free.init
         parameter = _describe(part, keyword, name, terms, self.starts.get(name))
+        if self.ignore_needless_starts and parameter.bounded and not parameter.is_weights:
+            parameter = replace(parameter, started=False)
         if name in self.found:
             earlier, other = self.found[name]
             if other is not free or replace(parameter, terms=earlier.terms) != earlier:
@@ -165,6 +173,28 @@ class _Names:
             parameter = replace(earlier, terms=earlier.terms + terms)
         self.found[name] = parameter, free
         return Ref(name, parameter.components is not None)
+
+    def layout(self) -> tuple[Layout, np.ndarray, np.ndarray]:
+        """With the lower and upper bounds of the flat vector."""
+        bounds = [_bounds(*found) for found in self.found.values()]
+        low, high = (np.concatenate([np.zeros(0), *(pair[side] for pair in bounds)]) for side in (0, 1))
+        return _layout(tuple(parameter for parameter, _ in self.found.values())), low, high
+
+    def trace(self, part: Part, call: Any, x: Any, label: str, *, scalar: bool = False) -> tuple[int, ...]:
+        """The shape of `call(part, values, x)`."""
+        shapes = self.shapes()
+        values = {ref.name: shapes[ref.name] for ref in part.params.values() if isinstance(ref, Ref)}
+        leaves, structure = jax.tree.flatten((part, values, x))
+        try:
+            shape = _traced_shape(call, structure, tuple((np.shape(v), getattr(v, "dtype", float)) for v in leaves))
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise TypeError(
+                f"{label} cannot be traced by JAX: write it with jax.numpy in place of NumPy, SciPy or math, "
+                "and with jnp.where in place of `if`"
+            ) from error
+        if scalar and shape not in [(), (1,)]:
+            raise ValueError(f"{label} must return one number, but returns shape {shape}")
+        return shape
 
     def shapes(self) -> dict[str, Any]:
         """The shape of each parameter, for one component."""
@@ -197,7 +227,11 @@ def _describe(part: Term | Prior | Noise, keyword: str, name: str, terms: tuple,
         shape = None if isinstance(part, Term) else part.shape(keyword)
         shapes = (_shape(free, name, count, shape),)
     uniform = all(np.all(bound == bound[:1]) for bound in (free.low, free.high) if bound.ndim)
-    return Parameter(name, role, structure, shapes, free.log, start is not None, terms, count, uniform)
+    low = np.maximum(free.low, 0) if role is Role.SCALE else free.low
+    bounded = role is not Role.MATRIX and bool(np.all(np.isfinite(free.high - low) & ((low > 0) | (not free.log))))
+    return Parameter(
+        name, role, structure, shapes, free.log, start is not None, bounded, free.prior, terms, count, uniform
+    )
 
 
 def _shape(free: Free, name: str, count: int | None, required: tuple[int, ...] | None) -> tuple[int, ...]:
@@ -219,11 +253,11 @@ def _bounds(parameter: Parameter, free: Free) -> tuple[np.ndarray, np.ndarray]:
     return (np.maximum(low, 0) ** 2, high**2) if parameter.role is Role.SCALE else (low, high)
 
 
-def _block(term: Term, index: int, x: Any, rows: int, names: _Names) -> Block:
+def _block(term: Term, index: int, x: Any, rows: int, names: Names) -> Block:
     prefix = f"{term.name}." if term.name else ""
     referred = names.refer(term, prefix, (index,))
     block = Block(referred)
-    shape = _output_shape(block.replace(prior=None), _call_basis, x, names, f"term {term.label}")
+    shape = names.trace(block.replace(prior=None), _call_basis, x, f"term {term.label}")
     if len(shape) > 2 or shape[:1] not in [(), (rows,)]:
         raise ValueError(
             f"term {term.label} returns shape {shape}, but the last axis of y has {rows} points, so it must "
@@ -234,12 +268,12 @@ def _block(term: Term, index: int, x: Any, rows: int, names: _Names) -> Block:
     return block.replace(prior=names.refer(prior, prefix, (index,)) if block.size else prior.replace(params={}))
 
 
-def _check_noise(noise: Noise, x: Any, rows: int, names: _Names) -> None:
+def _check_noise(noise: Noise, x: Any, rows: int, names: Names) -> None:
     if x is None:
         return
     if row_count(x) != rows:
         raise ValueError(f"the noise's x has {row_count(x)} points, but y has {rows}")
-    shape = _output_shape(noise, _call_noise, x, names, "the noise's function")
+    shape = names.trace(noise, _call_noise, x, "the noise's function")
     if shape not in [(), (rows,)]:
         raise ValueError(f"the noise's function returns shape {shape}, but must return ({rows},)")
 
@@ -253,19 +287,6 @@ def _call_noise(noise: Noise, values: dict, x: Any) -> Any:
         return noise.deviation(values, x, None)
     point = jax.tree.map(lambda leaf: leaf[0], x), None
     return noise.covariance(values, point, point)
-
-
-def _output_shape(part: Part, call: Any, x: Any, names: _Names, label: str) -> tuple[int, ...]:
-    shapes = names.shapes()
-    values = {ref.name: shapes[ref.name] for ref in part.params.values() if isinstance(ref, Ref)}
-    leaves, structure = jax.tree.flatten((part, values, x))
-    try:
-        return _traced_shape(call, structure, tuple((np.shape(v), jnp.result_type(v)) for v in leaves))
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise TypeError(
-            f"{label} cannot be traced by JAX: write it with jax.numpy in place of NumPy, SciPy or math, "
-            "and with jnp.where in place of `if`"
-        ) from error
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ from jaxev.kernels.marginal import Priors
 from jaxev.model.block import Block, Slope
 from jaxev.model.layout import Layout
 from jaxev.model.part import Part, Values
-from jaxev.noise import Noise
+from jaxev.noise import Counts, Noise
 from jaxev.priors import Fixed, Flat, GPrior
 
 Kind = Literal["evidence", "area", "fake evidence", "profile"]
@@ -23,20 +23,24 @@ class BoundModel(Part):
         low, high: Their bounds, with scales squared.
         level_bounds: The bounds of σ², when its optimum has a closed form and it is not in the layout.
         profile: Whether flat coefficients are maximised over, not integrated.
+        integrating: Whether that σ is integrated under 1/σ, not maximised over.
+        order: Up to which order the cost must have exact derivatives, where that takes extra work.
     """
+
+    profile = integrating = False
+    order = 2
 
     def __init__(
         self,
         blocks: tuple[Block, ...],
         noise: Noise,
         layout: Layout,
-        bounds: tuple[np.ndarray, np.ndarray],
+        bounds: Any,
         level_bounds: np.ndarray | None,
-        profile: bool,
     ):
         self.blocks, self.noise, self.layout = blocks, noise, layout
         self.low, self.high = bounds
-        self.level_bounds, self.profile = level_bounds, profile
+        self.level_bounds = level_bounds
 
     @property
     def concentrated(self) -> bool:
@@ -92,12 +96,19 @@ class BoundModel(Part):
         """Whether there are whitened columns, and no parameter changes them."""
         noise = [parameter.name for parameter in self.layout.parameters if not parameter.terms]
         steady_noise = not noise or (noise == ["sigma"] and self.noise.levelled)
-        return bool(self.size and steady_noise and not self.layout.basis.any())
+        return bool(self.size and steady_noise and not self.layout.basis.any() and not isinstance(self.noise, Counts))
 
     @property
     def pointwise(self) -> bool:
         """Whether any part of the rows can be evaluated without the others."""
         return all(block.pointwise for block in self.blocks) and self.noise.pointwise
+
+    def simplified(self) -> "BoundModel":
+        """With flat priors for g-priors, and the profile likelihood unless a Gaussian prior needs the penalty term."""
+        flat = [
+            b.replace(prior=Flat().meet(b.size, None, "")) if isinstance(b.prior, GPrior) else b for b in self.blocks
+        ]
+        return self.replace(blocks=tuple(flat), profile=not self.has_gaussian, integrating=False, order=1)
 
     def values(self, flat: Array) -> Values:
         """A σ with a closed form stands at 1 here."""

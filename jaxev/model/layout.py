@@ -1,6 +1,7 @@
 """Where each free parameter lies in the flat vector that is tuned."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -32,6 +33,9 @@ class Parameter:
     """Of the leaves; an array is its own only leaf."""
     log: bool
     started: bool
+    bounded: bool
+    """Whether the bounds make a proper uniform or log-uniform prior."""
+    density: Callable | None
     terms: tuple[int, ...]
     """The terms that use it, in their columns or their prior; none for the noise."""
     components: int | None

@@ -33,7 +33,7 @@ class Part:
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
 
-    def set_params(self, **params: Any) -> None:
+    def set_params(self, /, **params: Any) -> None:
         self.params = {keyword: _as_leaf(value, keyword) for keyword, value in params.items()}
         for keyword in self.scales:
             value = self.params[keyword]

@@ -7,14 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxev.kernels import gprior
-from jaxev.kernels.criteria import exact_rss, neg_log
+from jaxev.kernels.criteria import exact_rss, neg_log, neg_log_over_sigma
 from jaxev.kernels.marginal import Priors, Solution, solve
 from jaxev.kernels.projection import Blocks
 from jaxev.kernels.tall import shorten
 from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
+from jaxev.model.laplace import Working, at_mode
 from jaxev.model.part import Values
 from jaxev.model.whitening import Whitening
+from jaxev.noise import Counts, White
 
 
 class System(NamedTuple):
@@ -22,6 +24,8 @@ class System(NamedTuple):
     y: Array
     log_det: Array | float
     """Half the log determinant of the noise covariance, less its level."""
+    settled: Array | bool = True
+    """For counts, whether θ has a mode. Under a flat prior it has none if, say, the classes are separable."""
 
 
 class Reduced(NamedTuple):
@@ -64,6 +68,8 @@ class Problem(NamedTuple):
             present &= yerr != jnp.inf
             known &= yerr > 0
             yerr = jnp.where(present, yerr, 1)
+        if isinstance(model.noise, Counts):
+            known &= model.noise.allows(y)
         points = jnp.sum(present, dtype=y.dtype)
         sound = jnp.all(~present | (known & jnp.isfinite(y)))
         return cls(model, inputs, jnp.where(present, y, 0), yerr, present, points, sound)
@@ -83,7 +89,22 @@ class Problem(NamedTuple):
         return self.points - (0 if self.model.profile else self.model.flat)
 
     def whitening(self, values: Values) -> Whitening:
-        return self.model.noise.whitening(values, self.inputs.noise, self.yerr, self.present)
+        model = self.model
+        if isinstance(model.noise, Counts):
+            priors = model.priors(values, self.y.dtype)
+            return at_mode(model.noise, self.columns(values), self.y, self.present, priors, model.order)
+        return model.noise.whitening(values, self.inputs.noise, self.yerr, self.present)
+
+    def gaussian(self, values: Values | None = None) -> "Problem":
+        """For counts, the Gaussian problem that matches theirs at these values, or else near the data."""
+        noise = self.model.noise
+        if not isinstance(noise, Counts):
+            return self
+        working: Any = (
+            Working(noise, noise.initial(self.y), self.y, self.present) if values is None else self.whitening(values)
+        )
+        model = self.model.replace(noise=White(jnp.ones((), self.y.dtype)))
+        return self._replace(model=model, y=jnp.where(self.present, working.response, 0), yerr=working.deviation)
 
     def columns(self, values: Values) -> list[Array]:
         return self.model.columns(values, self.inputs.terms, self.y)
@@ -93,13 +114,14 @@ class Problem(NamedTuple):
             return self.compressed
         whitening = whitening or self.whitening(values)
         columns = [whitening.whiten(block) for block in self.columns(values)]
-        return System(columns, whitening.whiten(self.y[None])[0], whitening.log_det)
+        y, settled = (whitening.response, whitening.settled) if isinstance(whitening, Working) else (self.y, True)
+        return System(columns, whitening.whiten(y[None])[0], whitening.log_det, settled)
 
     def compress(self, values: Values) -> "Problem":
         """The problem with its data reduced once, if only priors and the noise level are left to tune."""
         if not self.model.is_steady or self.model.size + 1 >= len(self.y):
             return self
-        columns, y, log_det = self.system(values)
+        columns, y, log_det, _ = self.system(values)
         short = shorten(columns, y)
         return self._replace(compressed=System([short[:-1]], short[-1], log_det))
 
@@ -114,11 +136,13 @@ class Problem(NamedTuple):
         rss = jnp.maximum(rss, jnp.finfo(rss.dtype).tiny ** 0.6)
         return neg_log(rss, jnp.zeros_like(rss), self.dof, self.variance(rss, values))
 
-    def marginal(self, values: Values, system: System | None = None) -> Marginal:
+    def marginal(self, values: Values, system: System | None = None, key: Array | None = None) -> Marginal:
+        """With a `key`, the solution is given one g drawn from its posterior, not averaged over g."""
         model = self.model
-        columns, y, noise_log_det = system or self.system(values)
+        columns, y, noise_log_det, settled = system or self.system(values)
         priors = model.priors(values, y.dtype)
         full = solve(columns, y, priors)
+        full = full._replace(singular=jnp.where(settled, full.singular, 1))
         floor = exact_rss(full.mean, full.norms)
         if any(model.g_blocks):
             priors_held = gprior.with_flat(priors, model.g_blocks, held=True)
@@ -134,27 +158,40 @@ class Problem(NamedTuple):
         def score(rss: Array, log_det: Array) -> tuple[Array, Array]:
             rss = jnp.maximum(rss, floor)
             variance = self.variance(rss, values)
+            if model.integrating and model.concentrated:
+                return neg_log_over_sigma(rss, log_det + shift, self.dof), variance
             return neg_log(rss, log_det + shift, self.dof, variance), variance
 
         if not any(model.g_blocks):
             cost, variance = score(full.rss, full.log_det)
             return Marginal(cost, full, variance)
-        return self._over_g(values, System(columns, y, shift), priors, null, full, score)
+        return self._over_g(values, System(columns, y, shift), priors, null, full, score, key)
 
     def _over_g(
-        self, values: Values, system: System, priors: Priors, null: Solution, full: Solution, score: Any
+        self,
+        values: Values,
+        system: System,
+        priors: Priors,
+        null: Solution,
+        full: Solution,
+        score: Any,
+        key: Array | None,
     ) -> Marginal:
         model = self.model
         chosen = [block for block, g in zip(model.filled, model.g_blocks, strict=True) if g]
         size = sum(block.size for block in chosen)
-        signal = (null.rss - full.rss) / (size * model.noise.level(values))
+        signal = (null.rss - full.rss) / (size * score(full.rss, full.log_det)[1])
         nodes, log_weights = gprior.quadrature(chosen[0].prior.params["g"], signal, size, self.points)
         if model.has_gaussian:
             solutions = gprior.beside_gaussians(system.columns, system.y, priors, model.g_blocks, nodes)
             costs, variance = score(solutions.rss, solutions.log_det)
         else:
             costs, variance = score(*gprior.shrink(null, full, nodes, size))
-        weights, variance = jax.nn.softmax(log_weights - costs), jnp.ravel(variance)[0]
+        weights = jax.nn.softmax(log_weights - costs)
+        if key is not None:
+            passed = jnp.cumsum(weights) > jax.random.uniform(key, dtype=weights.dtype) * jnp.sum(weights)
+            weights = jnp.diff(passed.astype(weights.dtype), prepend=0)
+        variance = jnp.sum(weights * variance)
         solution = (
             gprior.average(solutions, weights, variance)
             if model.has_gaussian

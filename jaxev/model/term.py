@@ -54,9 +54,13 @@ class Term(Part):
         self.on = list(on) if isinstance(on, tuple) else on
         self.count = None if count is None else int(count)
         self.prior = prior or Flat()
+        self.with_params(params)
+
+    def with_params(self, params: dict[str, Any]) -> "Term":
         self.set_params(**params)
         # Pytrees sort their keys, and the first free keyword orders the components.
         self.keywords = tuple(params)
+        return self
 
     @property
     def label(self) -> str:

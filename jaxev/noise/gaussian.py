@@ -1,4 +1,4 @@
-"""Noise models. Each works with `yerr` and with missing points."""
+"""Gaussian noise, under which θ integrates exactly."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -12,8 +12,6 @@ from jaxev.model.arrays import Encoder, Levels, Selector, concrete, is_table, nu
 from jaxev.model.free import Free
 from jaxev.model.part import Part, Values
 from jaxev.model.whitening import Full, Independent, Markov, Whitening
-
-__all__ = ["AR1", "Dense", "Jitter", "Noise", "Varying", "White"]
 
 
 class Noise(Part):

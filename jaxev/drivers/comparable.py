@@ -1,0 +1,119 @@
+"""The paper's rule for comparing models (§3.2, §4.1): whatever is improper must be common to all of them."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxev.drivers.data import Arrays
+from jaxev.drivers.evidence import Integration, improper_parameters
+from jaxev.drivers.stages import Stage
+from jaxev.kernels.marginal import times
+from jaxev.model.block import Block
+from jaxev.model.part import Ref
+from jaxev.model.problem import Problem
+from jaxev.model.term import Model, Term
+from jaxev.noise import Counts
+
+
+class IncomparableError(ValueError):
+    """The models' integrals hold different arbitrary constants, so their ratio means nothing."""
+
+
+def require_comparable(models: dict[Any, Model], integrations: dict[Any, Integration]) -> None:
+    first, *others = models
+    for other in others:
+        pair = {name: integrations[name] for name in (first, other)}
+        _require_same_likelihood(pair)
+        _require_same_flat_terms({name: models[name] for name in pair}, pair)
+        _require_same_improper_parameters(pair)
+
+
+def _require_same_likelihood(pair: dict[Any, Integration]) -> None:
+    noises = [integration.model.noise for integration in pair.values()]
+    links = {noise.link if isinstance(noise, Counts) else "identity" for noise in noises}
+    if isinstance(noises[0], Counts) != isinstance(noises[1], Counts):
+        raise IncomparableError(f"of the models {list(pair)}, one gives y a probability and the other a density")
+    if len(links) > 1 and any(integration.model.flat for integration in pair.values()):
+        raise IncomparableError(
+            f"the models {list(pair)} have different links, so their flat coefficients mean different things. "
+            "Give every term a proper prior"
+        )
+
+
+def _require_same_improper_parameters(pair: dict[Any, Integration]) -> None:
+    def described(integration: Integration) -> set[tuple]:
+        shapes = {p.name: (p.size, p.log or p.name == "sigma") for p in integration.model.layout.parameters}
+        return {(name, *shapes.get(name, (1, True))) for name in improper_parameters(integration.model)}
+
+    for owner, other in (tuple(pair), tuple(pair)[::-1]):
+        for name, *_ in described(pair[owner]) - described(pair[other]):
+            fix = "Free(low, high, log=True)" if name == "sigma" else "Free(low, high), or a prior"
+            raise IncomparableError(
+                f"the parameter {name!r} of the model {owner!r} has no bounds, so its prior is improper, and the "
+                f"model {other!r} does not share it. Give it bounds, as in {fix}"
+            )
+
+
+def _family(term: Term, block: Block) -> Hashable:
+    """What two flat terms must agree in. Numbers may differ: that is a choice within one family (Type 2)."""
+    leaves = jax.tree.leaves(dict(block.params))
+    structure = tuple(
+        repr(v) for v in leaves if not isinstance(v, Ref | int | float | np.number | np.ndarray | jax.Array)
+    )
+    return term.fn, repr(term.on), repr(getattr(term, "slopes", None)), structure, block.size, block.prior.flat
+
+
+def _require_same_flat_terms(models: dict[Any, Model], pair: dict[Any, Integration]) -> None:
+    families = {
+        name: {
+            i: _family(models[name].terms[i], block)
+            for i, block in enumerate(one.model.blocks)
+            if block.size and block.prior.flat
+        }
+        for name, one in pair.items()
+    }
+    unmatched: dict[Any, list[int]] = {name: [] for name in pair}
+    for name, other in (tuple(pair), tuple(pair)[::-1]):
+        available = Counter(families[other].values())
+        for index, family in families[name].items():
+            available[family] -= 1
+            if available[family] < 0:
+                unmatched[name].append(index)
+    if not any(unmatched.values()) or _same_columns(pair, unmatched):
+        return
+    owner = max(pair, key=lambda name: sum(pair[name].model.blocks[i].prior.flat for i in unmatched[name]))
+    other = next(name for name in pair if name != owner)
+    labels = " and ".join(models[owner].terms[index].label for index in unmatched[owner])
+    raise IncomparableError(
+        f"the term {labels} of the model {owner!r} has an improper (flat) prior that the model {other!r} does not "
+        "share, so the comparison would depend on the units of its columns. Give the terms that differ a proper "
+        "prior, such as prior=jaxev.priors.GPrior(), and keep flat only what all models have"
+    )
+
+
+def _same_columns(pair: dict[Any, Integration], terms: dict[Any, list[int]]) -> bool:
+    """Whether differently written flat terms span the same space with the same volume, as constant() and polynomial(0) do."""
+    blocks = [[one.model.blocks[i] for i in terms[name]] for name, one in pair.items()]
+    if len({sum(b.prior.flat for b in own) for own in blocks}) > 1 or any(b.refs for own in blocks for b in own):
+        return False
+    with jax.enable_x64(True):
+        data = {name: one.data[np.arange(1)] for name, one in pair.items()}
+        first, second = (Stage(_flat_columns, data[name], None, tuple(terms[name])).run(data[name])[0] for name in pair)
+    scale = np.linalg.norm(first, axis=0)
+    change = np.linalg.lstsq(first / scale, second)[0] / scale[:, None]
+    spans = np.all(np.linalg.norm(first @ change - second, axis=0) <= 1e-9 * np.linalg.norm(second, axis=0))
+    return bool(spans and abs(np.linalg.slogdet(change)[1]) < 1e-7)
+
+
+def _flat_columns(problem: Problem, arrays: Arrays, _: None, terms: tuple[int, ...]) -> jax.Array:
+    values, parts = problem.model.values(arrays.start + 1), []
+    for index in terms:
+        block = problem.model.blocks[index]
+        prior = block.prior.block(values, problem.y.dtype)
+        columns = jnp.concatenate(block.columns(values, problem.inputs.terms[index], problem.y))
+        parts.append(times([prior.root], columns.T)[:, np.array(prior.flat)])
+    return jnp.concatenate(parts, axis=1)

@@ -1,0 +1,145 @@
+"""`compare`: Bayes factors, model weights and model averaging (§4.1)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxev.drivers.comparable import require_comparable
+from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration
+from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.sample import average_prediction
+from jaxev.drivers.table import table
+from jaxev.inference.status import count_statuses
+from jaxev.kernels.posterior import Prediction
+from jaxev.model.arrays import numeric
+from jaxev.model.bound import Kind
+from jaxev.model.term import Model
+
+_DRAWS = 256
+"""Kept of each model, for predictions."""
+
+
+def model_weights(log_values: np.ndarray, prior_weights: np.ndarray) -> np.ndarray:
+    """The normalised weights of §4.1, over the first axis."""
+    with np.errstate(divide="ignore"):
+        logs = (log_values.T + np.log(prior_weights)).T
+    weights = np.exp(logs - np.max(logs, axis=0))
+    return weights / weights.sum(axis=0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The dicts are by model name, and their values have the batch's shape.
+
+    Attributes:
+        evidences: Each model's `Evidence`.
+        weights: The posterior probability of each model; NaN for a data set on which any model has no value.
+    """
+
+    evidences: dict[Any, Evidence]
+    weights: dict[Any, Any]
+    _integrations: dict[Any, Integration]
+
+    @property
+    def log_values(self) -> dict[Any, Any]:
+        return {name: found.log_value for name, found in self.evidences.items()}
+
+    @property
+    def errors(self) -> dict[Any, Any]:
+        return {name: found.error for name, found in self.evidences.items()}
+
+    @property
+    def ok(self) -> Any:
+        return np.all([found.ok for found in self.evidences.values()], axis=0)
+
+    @property
+    def kind(self) -> Kind:
+        kinds = {found.kind for found in self.evidences.values()}
+        return kinds.pop() if len(kinds) == 1 else "fake evidence"
+
+    @property
+    def best(self) -> Any:
+        """The name of the most probable model, or None; for a batch, an array of them."""
+        names = np.fromiter([*self.weights, None], object)
+        weights = np.array(list(self.weights.values()))
+        return names[np.where(np.isnan(weights[0]), -1, np.argmax(weights, axis=0))]
+
+    def log_bayes_factor(self, first: Any, second: Any) -> Any:
+        """The logarithm of the factor in favour of the first model, whatever the prior weights."""
+        return self.log_values[first] - self.log_values[second]
+
+    def predict(self, x: Any, *, noise: bool = False, yerr: Any = None, batched_x: bool | None = None) -> Prediction:
+        """The average over the models, and over each one's parameters."""
+        parts = [average_prediction(one, x, noise, yerr, batched_x) for one in self._integrations.values()]
+        weights = np.array(list(self.weights.values()))[..., None]
+        means, deviations = np.array([part.mean for part in parts]), np.array([part.std for part in parts])
+        mean = np.sum(weights * means, axis=0)
+        return Prediction(mean, np.sqrt(np.sum(weights * (deviations**2 + (means - mean) ** 2), axis=0)))
+
+    def __repr__(self) -> str:
+        names, best = [str(name) for name in self.weights], self.best
+        if np.ndim(self.ok):
+            wins = [sum(one == name for one in best.flat) for name in self.weights]
+            weights = [np.nansum(weight) / max(sum(wins), 1) for weight in self.weights.values()]
+            title, columns = f"on {best.shape} data sets", {"wins": wins, "mean weight": weights}
+        else:
+            title = f"best: {best!r}"
+            columns = {
+                "log value": [f"{value:.3f}" for value in self.log_values.values()],
+                "error": [f"{error:.3f}" for error in self.errors.values()],
+                "weight": [f"{weight:.4g}" for weight in self.weights.values()],
+            }
+        return f"Comparison by {self.kind}, {title}\n{table(names, columns)}"
+
+
+def compare(
+    models: Mapping[Any, Model],
+    x: Any,
+    y: Any,
+    *,
+    yerr: Any = None,
+    prior_weights: Any = None,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+    batched_x: bool = False,
+) -> Comparison:
+    """Weigh models of the same data by `evidence`, for one data set or a batch.
+
+    Args:
+        models: By name. Models that differ only in fixed numbers are one family, and may have flat priors.
+        prior_weights: A dict by name, or a sequence; equal by default. To count k exchangeable components,
+            use weights proportional to 1/k!: equal ones favour superfluous components.
+
+    Raises:
+        IncomparableError: Unless every improper prior is common to all the models.
+
+    Example:
+        >>> line = terms.linear(prior=priors.GPrior())
+        >>> models = {"level": Model(terms.constant()), "trend": Model(terms.constant(), line)}
+        >>> compare(models, [0, 1, 2, 3, 4], [1, 3, 5.2, 7, 8.9]).best
+        'trend'
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("models must be a dict from names to Model objects, with at least one")
+    priors = _prior_weights(list(models), prior_weights)
+    integrations = {name: Integration(model, x, y, yerr=yerr, batched_x=batched_x) for name, model in models.items()}
+    require_comparable(dict(models), integrations)
+    evidences = {name: one.run(seed, tolerance, _DRAWS).evidence for name, one in integrations.items()}
+    weights = model_weights(np.array([found.log_value for found in evidences.values()]), priors)
+    failed = [name for name, found in evidences.items() if not np.all(found.ok)]
+    statuses = np.array([found.status for found in evidences.values()])
+    warn_of_failures(count_statuses(statuses), MESSAGES, f" They belong to the models {failed}.")
+    return Comparison(evidences, dict(zip(models, weights, strict=True)), integrations)
+
+
+def _prior_weights(names: list, given: Any) -> np.ndarray:
+    if isinstance(given, Mapping):
+        if given.keys() != set(names):
+            raise ValueError(f"prior_weights names {list(given)}, but the models are {names}")
+        given = [given[name] for name in names]
+    weights = np.ones(len(names)) if given is None else np.asarray(numeric(given, "prior_weights"), float)
+    if weights.shape != (len(names),) or not np.all(np.isfinite(weights) & (weights >= 0)) or not weights.any():
+        raise ValueError(f"prior_weights must be {len(names)} numbers, none negative and not all zero, not {given}")
+    return weights

@@ -1,0 +1,119 @@
+"""`curve` and `profile`: the cost along one or two parameters, with the rest tuned."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxev.drivers.data import prepare
+from jaxev.drivers.fit import fit, step_limit
+from jaxev.drivers.result import Fit
+from jaxev.drivers.stages import run_fit
+from jaxev.inference.optimum import Method
+from jaxev.model.arrays import numeric
+from jaxev.model.bound import Kind
+from jaxev.model.layout import Role
+from jaxev.model.term import Model
+
+_POINTS, _REACH = 161, 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve:
+    """The cost over a grid, with an axis for each parameter of the grid.
+
+    Attributes:
+        grids: The values along each axis, by name.
+        cost: The least cost with those parameters held; NaN where the columns are dependent.
+        best: The fit with nothing held.
+        fits: The fit at each point, as a batch.
+    """
+
+    grids: dict[str, np.ndarray]
+    cost: np.ndarray
+    best: Fit
+    fits: Fit
+
+    @property
+    def kind(self) -> Kind:
+        return self.best.kind
+
+    @property
+    def likelihood(self) -> np.ndarray:
+        """exp(−cost), normalised to 1 at the best fit, as in §4.3."""
+        return np.exp(self.best.cost - self.cost)
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The outermost values whose likelihood ratio is within the χ² limit; NaN for an end beyond the grid."""
+        from scipy.interpolate import PchipInterpolator
+        from scipy.special import ndtri
+
+        if len(self.grids) != 1 or not 0 < level < 1:
+            raise ValueError("an interval needs a curve along one parameter, and a level between 0 and 1")
+        values, first = np.unique(*self.grids.values(), return_index=True)
+        # The root of the deviance is close to a straight line, so it interpolates well.
+        roots = np.sqrt(2 * np.maximum(self.cost[first] - self.best.cost, 0))
+        known, limit = np.isfinite(roots), ndtri((1 + level) / 2)
+        ends = PchipInterpolator(values[known], roots[known]).solve(limit, extrapolate=False)
+        outside = (roots[known][[0, -1]] > limit) & bool(len(ends))
+        return (float(ends[0]) if outside[0] else np.nan, float(ends[-1]) if outside[1] else np.nan)
+
+    def __repr__(self) -> str:
+        return f"Curve of the {self.kind} over {', '.join(f'{len(v)} values of {k}' for k, v in self.grids.items())}"
+
+
+def curve(
+    model: Model, x: Any, y: Any, grids: str | dict[str, Any], *, yerr: Any = None, criterion: str = "integrated"
+) -> Curve:
+    """The cost of one data set over a grid of one or two parameters. The rest are tuned, starting from the best fit.
+
+    Args:
+        grids: Values by name, where a name is as in `Fit.names`, such as "center[0]"; or one name, for
+            values that reach eight standard errors to each side.
+
+    Example:
+        >>> curve(Model(terms.constant()), None, [1, 3, 2, 5], {"sigma": [1, 2, 3]}).cost.round(2)
+        array([7.82, 6.62, 7.23])
+    """
+    if np.ndim(y) != 1:
+        raise ValueError(f"a curve is for one data set, so y must have shape (N,), not {np.shape(y)}")
+    best, names = fit(model, x, y, yerr=yerr, criterion=criterion), [grids] if isinstance(grids, str) else list(grids)
+    with jax.enable_x64(True):
+        init = {
+            name: value
+            for name, value in best.params.items()
+            if name != "sigma" or name in names or not best._data.binding.model.concentrated
+        }
+        data = prepare(model, x, y, yerr=yerr, criterion=criterion, init=init, concentrate="sigma" not in names)
+        bound, layout = data.binding.model, data.binding.model.layout
+        labels = [label for p in layout.parameters for label in p.labels]
+        allowed = [label for p in layout.parameters if p.role is not Role.MATRIX for label in p.labels]
+        if not 1 <= len(names) <= 2 or not set(names) <= set(allowed):
+            raise ValueError(f"grids must name one or two of {allowed + ['sigma'] * bound.concentrated}, not {names}")
+        entries = [labels.index(name) for name in names]
+        low, high = (np.where(layout.scales, np.abs(side) ** 0.5, side)[entries] for side in (bound.low, bound.high))
+        if isinstance(grids, str):
+            centre = data.common.start[entries[0]] ** (0.5 if layout.scales[entries[0]] else 1)
+            reach = _REACH * np.sqrt(np.diag(best.cov)[best.names.index(grids)])
+            grids = {grids: np.linspace(max(centre - reach, low[0]), min(centre + reach, high[0]), _POINTS)}
+        grids = {
+            name: np.asarray(numeric(values, f"the grid of {name}"), float).ravel() for name, values in grids.items()
+        }
+        points = np.stack(np.meshgrid(*grids.values(), indexing="ij"), axis=-1)
+        if not np.all((points >= low) & (points <= high)):
+            raise ValueError(f"the grids of {names} must lie within their bounds, {low} to {high}")
+        starts = np.tile(data.common.start, (points[..., 0].size, 1))
+        starts[:, entries] = points.reshape(-1, len(names)) ** (1 + layout.scales[entries])
+        batch = data._replace(shape=points.shape[:-1]).with_own(
+            y=np.broadcast_to(data.batched.y, (len(starts), data.binding.rows)), start=starts
+        )
+        method = Method(held=tuple(entries))
+        estimate = run_fit(batch, method, step_limit(bound, method, None))
+    fits = Fit(batch, estimate)
+    return Curve(grids, fits.cost, best, fits)
+
+
+def profile(model: Model, x: Any, y: Any, grids: str | dict[str, Any], *, yerr: Any = None) -> Curve:
+    """`curve` of the profile likelihood (§4.3), whose `likelihood` and `interval` are the frequentist's."""
+    return curve(model, x, y, grids, yerr=yerr, criterion="profile")

@@ -1,0 +1,166 @@
+"""`evidence`: the likelihood integrated over θ and over the free parameters."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxev.drivers.data import Arrays, prepare
+from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.stages import Stage, Survey, lanes
+from jaxev.inference.integration.axes import is_proper
+from jaxev.inference.integration.importance import Budget
+from jaxev.inference.integration.integrand import has_poles
+from jaxev.inference.integration.marginalise import Modes, Outcome, Plan, find_modes, marginalise
+from jaxev.inference.point import has_curvature
+from jaxev.inference.status import Status, count_statuses
+from jaxev.model.bound import BoundModel, Kind
+from jaxev.model.problem import Problem
+from jaxev.model.term import Model, whole
+from jaxev.runtime.batches import progress_bar
+
+TOLERANCE = 0.01
+_MOST_DRAWS = 2**15
+
+MESSAGES = {
+    Status.DEGENERATE: (
+        "The integral has no value: too much of it lies at the poles of S, where columns merge or vanish, or the "
+        "model fits exactly. Use a proper prior such as GPrior(), fewer components, or bounds that separate them."
+    ),
+    Status.NOT_CONVERGED: (
+        "Neither importance sampling nor tempering reached a reliable value; the error is a lower limit. "
+        "Check that the posterior is proper, narrow the bounds, or integrate over fewer parameters."
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """An integrated likelihood, with any batch axes leading.
+
+    Attributes:
+        log_value: Its logarithm; NaN where the status is `DEGENERATE` or `INVALID_DATA`.
+        error: The standard error of that.
+        kind: "evidence" if every prior is proper; "area" if every coefficient's is flat; else "fake evidence".
+        status: `OK`, or why not.
+        method: "exact", "importance sampling" or "tempering".
+        truncated: Whether the poles of S were cut out.
+        pole_mass: The share of the integral that was.
+    """
+
+    log_value: Any
+    error: Any
+    kind: Kind
+    status: Any = field(repr=False)
+    method: Any = field(repr=False)
+    truncated: bool = field(repr=False)
+    pole_mass: Any = field(repr=False)
+
+    @property
+    def ok(self) -> Any:
+        return self.status == Status.OK
+
+    @classmethod
+    def of(
+        cls, outcome: Outcome, tempered: np.ndarray, shape: tuple[int, ...], kind: Kind, truncated: bool
+    ) -> "Evidence":
+        method = np.where(tempered, "tempering", np.where(outcome.error == 0, "exact", "importance sampling"))
+        fields = (outcome.log_value, outcome.error, outcome.status, method, outcome.pole_mass)
+        log_value, error, status, method, pole_mass = (array.reshape(shape)[()] for array in fields)
+        return cls(log_value, error, kind, status if shape else Status(status), method, truncated, pole_mass)
+
+
+def evidence(
+    model: Model,
+    x: Any,
+    y: Any,
+    *,
+    yerr: Any = None,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+    batched_x: bool = False,
+) -> Evidence:
+    """Integrate θ exactly, and the free parameters numerically over their priors, for one data set or a batch.
+
+    A parameter's prior is uniform within its bounds, log-uniform with `log=True`, or its `prior`. An unbounded
+    σ that multiplies the whole noise covariance has the prior 1/σ; other unbounded scales have a half-Cauchy
+    prior as wide as the spread of y. Any other unbounded parameter has an improper flat prior.
+
+    Args:
+        tolerance: The standard error, in nats, at which sampling stops.
+
+    Example:
+        >>> print(evidence(Model(terms.constant(prior=priors.Gaussian(1)), noise=noise.White(1)), None, [3]).kind)
+        evidence
+    """
+    result = Integration(model, x, y, yerr=yerr, batched_x=batched_x).run(seed, tolerance, kept=0).evidence
+    warn_of_failures(count_statuses(result.status), MESSAGES)
+    return result
+
+
+def budget_of(tolerance: float, kept: int) -> Budget:
+    if not 0 < tolerance < np.inf:
+        raise ValueError(f"tolerance must be a positive number of nats, not {tolerance}")
+    return Budget(np.float64(tolerance), np.float64(max(_MOST_DRAWS * max(TOLERANCE / tolerance, 1) ** 2, 32 * kept)))
+
+
+def improper_parameters(model: BoundModel) -> set[str]:
+    level = model.noise.levelled
+    found = {p.name for p in model.layout.parameters if not is_proper(p, level and not p.terms and p.name == "sigma")}
+    return found | ({"sigma"} if model.concentrated else set())
+
+
+class Integration:
+    """A model and its data, ready to integrate; and after `run`, the outcome."""
+
+    outcome: Outcome
+    evidence: Evidence
+
+    def __init__(self, model: Model, x: Any, y: Any, **options: Any):
+        with jax.enable_x64(True):
+            self.data = prepare(model, x, y, integrating=True, **options).concrete("evidence")
+        self.model = self.data.binding.model
+        if not has_curvature(self.model):
+            raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
+        self.lanes = lanes(self.model, self.data.binding.rows, 1024)
+
+    @property
+    def kind(self) -> Kind:
+        kind = self.model.kind
+        return "fake evidence" if kind == "evidence" and improper_parameters(self.model) else kind
+
+    def run(self, seed: int, tolerance: float, kept: int) -> "Integration":
+        extra = np.int64(whole(seed, "seed")), budget_of(tolerance, kept)
+        with jax.enable_x64(True), progress_bar(self.data.total, "integrals") as progress:
+            surveying = Survey(self.data)
+            grids = surveying.run()
+            # About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile.
+            counts = [grid.count.min() / (1 if grid.cells.shape[-1] == 1 else 16) for grid in grids if grid.count.size]
+            bins = 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
+            data, plan = surveying.attach(grids), Plan(kept, self.lanes)
+            finding = Stage(_find_modes, data, None, bins)
+            sampling = Stage(_sample, data.with_own(state=finding.job.blank()), extra, plan)
+            data = data.with_own(state=finding.run(data))
+            outcome, modes = sampling.run(data, progress)
+            tempered = (outcome.status == Status.NOT_CONVERGED) & bool(self.model.layout.size)
+            if tempered.any():
+                hard = data.with_own(state=modes)[np.flatnonzero(tempered)]
+                for whole_, part in zip(outcome, Stage(_temper, hard, extra, plan).run(hard), strict=True):
+                    whole_[tempered] = part
+        self.outcome = outcome
+        self.evidence = Evidence.of(outcome, tempered, self.data.shape, self.kind, has_poles(self.model))
+        return self
+
+
+def _find_modes(problem: Problem, arrays: Arrays, _: None, bins: int) -> Modes:
+    return find_modes(problem, arrays.start, arrays.grids or (), bins)
+
+
+def _sample(problem: Problem, arrays: Arrays, extra: tuple[Array, Budget], plan: Plan) -> tuple[Outcome, Modes]:
+    return marginalise(problem, arrays.start, arrays.state, jax.random.key(extra[0]), extra[1], plan)
+
+
+def _temper(problem: Problem, arrays: Arrays, extra: tuple[Array, Budget], plan: Plan) -> Outcome:
+    return marginalise(problem, arrays.start, arrays.state, jax.random.key(extra[0]), extra[1], plan, tempered=True)[0]

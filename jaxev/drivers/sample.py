@@ -1,0 +1,133 @@
+"""`sample`: the full-Bayesian solution of §4.4."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxev.drivers.data import Arrays
+from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration
+from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.prediction import new_points
+from jaxev.drivers.stages import Stage
+from jaxev.drivers.table import table
+from jaxev.inference.integration.conditional import averaged, complete_draw
+from jaxev.inference.predictive import Request
+from jaxev.inference.status import count_statuses
+from jaxev.kernels.posterior import Prediction
+from jaxev.model.problem import Problem
+from jaxev.model.term import Model, whole
+from jaxev.runtime.extras import optional
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    """Equally weighted draws from the joint posterior. Batch axes lead, and then comes the axis of draws.
+
+    Attributes:
+        params: The free parameters by name, with components sorted.
+        theta: One draw of θ given each.
+        effective: The effective number of weighted draws that these were resampled from.
+        evidence: The integral that came with them, with its status and method.
+    """
+
+    params: dict[str, Any]
+    theta: np.ndarray
+    effective: Any
+    evidence: Evidence
+    _integration: Integration
+
+    @property
+    def status(self) -> Any:
+        return self.evidence.status
+
+    @property
+    def ok(self) -> Any:
+        return self.evidence.ok
+
+    @property
+    def truncated(self) -> bool:
+        return self.evidence.truncated
+
+    def predict(self, x: Any, *, noise: bool = False, yerr: Any = None, batched_x: bool | None = None) -> Prediction:
+        """The continuous model average (Eq. 16): the mean and standard deviation over all parameters."""
+        return average_prediction(self._integration, x, noise, yerr, batched_x)
+
+    def to_arviz(self) -> Any:
+        """An `xarray.DataTree` with the group "posterior", as ArviZ reads it."""
+        xarray, axis = optional("xarray", "labelled"), len(self._integration.data.shape)
+        variables = {}
+        for path, draws in jax.tree.leaves_with_path(self.params | {"theta": self.theta}):
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            dimensions = [f"batch_{i}" for i in range(axis)] + [f"{name}_dim_{i}" for i in range(draws.ndim - axis - 1)]
+            variables[name] = (["chain", "draw", *dimensions], np.moveaxis(draws, axis, 0)[None])
+        coordinates = {"chain": [0], "draw": np.arange(self.theta.shape[axis])}
+        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coordinates)})
+
+    def __repr__(self) -> str:
+        shape = self._integration.data.shape
+        title = f"{self.theta.shape[-2]} draws, from {np.min(self.effective, initial=np.inf):.0f} effective"
+        if shape:
+            return f"{title} or more, for each of {shape} data sets"
+        named = {"theta": self.theta} | {name: v for name, v in self.params.items() if isinstance(v, np.ndarray)}
+        names = [
+            f"{name}[{','.join(map(str, i))}]" if i else name
+            for name, v in named.items()
+            for i in np.ndindex(v.shape[1:])
+        ]
+        draws = np.concatenate([v.reshape(len(v), -1) for v in named.values()], axis=1)
+        low, high = np.percentile(draws, [2.5, 97.5], axis=0)
+        return f"{title}\n" + table(
+            names, {"mean": draws.mean(0), "std": draws.std(0), "2.5%": low, "97.5%": high}, most=40
+        )
+
+
+def sample(
+    model: Model, x: Any, y: Any, *, yerr: Any = None, draws: int = 2000, seed: int = 0, batched_x: bool = False
+) -> Samples:
+    """Draw the free parameters from their posterior, under `evidence`'s priors, and then θ given each.
+
+    Example:
+        >>> sample(Model(terms.polynomial(1)), [0, 1, 2, 3], [1, 3, 2, 5], draws=100).theta.shape
+        (100, 2)
+    """
+    if whole(draws, "draws") < 1:
+        raise ValueError(f"draws must be positive, not {draws}")
+    integration = Integration(model, x, y, yerr=yerr, batched_x=batched_x).run(seed, 3 * TOLERANCE, int(draws))
+    outcome, shape, bound = integration.outcome, integration.data.shape, integration.model
+    data = integration.data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value))
+    with jax.enable_x64(True):
+        completed = Stage(_complete, data, np.int64(seed), integration.lanes).run(data)
+    params, theta = (array.reshape(shape + array.shape[1:]) for array in completed)
+    warn_of_failures(count_statuses(outcome.status), MESSAGES)
+    return Samples(bound.named(params), theta, outcome.effective.reshape(shape)[()], integration.evidence, integration)
+
+
+def _complete(problem: Problem, arrays: Arrays, seed: Array, lanes: int) -> tuple[Array, Array]:
+    naturals, seeds, log_value = arrays.state
+    problem = problem.compress(problem.model.values(naturals[0]))
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31 + 1), len(seeds))
+    found = lax.map(
+        lambda draw: complete_draw(problem, *draw), (naturals, seeds, keys), batch_size=min(lanes, len(seeds))
+    )
+    return jax.tree.map(lambda leaf: jnp.where(jnp.isnan(log_value), jnp.nan, leaf), found)
+
+
+def average_prediction(integration: Integration, x: Any, noise: bool, yerr: Any, batched_x: bool | None) -> Prediction:
+    outcome, data = integration.outcome, integration.data
+    with jax.enable_x64(True):
+        rows, common, own = new_points(data, x, noise, yerr, batched_x)
+        data = data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value, *own))
+        static = Request(rows, noise, full_cov=False, given_params=True), integration.lanes
+        found = Stage(_average, data, common, static).run(data)
+    return Prediction(*(array.reshape(data.shape + array.shape[1:]) for array in found))
+
+
+def _average(problem: Problem, arrays: Arrays, common: Any, static: tuple[Request, int]) -> tuple[Array, Array]:
+    naturals, seeds, log_value, own, yerr = arrays.state
+    problem = problem.compress(problem.model.values(naturals[0]))
+    found = averaged(problem, naturals, seeds, common or own, yerr, *static)
+    return jax.tree.map(lambda leaf: jnp.where(jnp.isnan(log_value), jnp.nan, leaf), found)

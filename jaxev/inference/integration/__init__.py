@@ -1,0 +1,1 @@
+"""Integration over the free parameters, once θ has been integrated out."""

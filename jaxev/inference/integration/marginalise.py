@@ -1,0 +1,148 @@
+"""Integrate one data set's likelihood over all of a model's parameters."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.inference.families import families
+from jaxev.inference.grid import Grid
+from jaxev.inference.integration.axes import Axes
+from jaxev.inference.integration.importance import Budget, Integral, importance_sample
+from jaxev.inference.integration.integrand import axes_of, evaluate, has_poles, target_of
+from jaxev.inference.integration.modes import first_proposal
+from jaxev.inference.integration.poles import MOST_MASS, log_pole_mass
+from jaxev.inference.integration.proposal import Proposal
+from jaxev.inference.integration.tempering import temper
+from jaxev.inference.optimum import Method, frame, locate, refine
+from jaxev.inference.ordering import ordering
+from jaxev.inference.pool import Pool
+from jaxev.inference.search import Notes, search, unplaced
+from jaxev.inference.space import Space
+from jaxev.inference.starts import neutral
+from jaxev.inference.status import Status
+from jaxev.kernels.criteria import exact_rss
+from jaxev.kernels.small import diagonal, select
+from jaxev.model.problem import Problem
+from jaxev.noise import Counts
+
+
+@dataclass(frozen=True)
+class Plan:
+    kept: int
+    """Draws."""
+    lanes: int
+    """Draws evaluated at once."""
+
+
+class Modes(NamedTuple):
+    """What the integration starts from."""
+
+    proposal: Proposal | None
+    mode: Array
+    merged: Array
+
+
+class Outcome(NamedTuple):
+    log_value: Any
+    error: Any
+    status: Any
+    effective: Any
+    pole_mass: Any
+    """The share of the integral that was cut out."""
+    natural: Any
+    """Draws of the flat parameter vector."""
+    seeds: Any
+
+
+def find_modes(problem: Problem, given: Array, grids: tuple[Grid, ...], bins: int) -> Modes:
+    """The optima are those of a simpler model without poles, which is close enough to guide a proposal."""
+    model, start = problem.model, neutral(problem.model, given)
+    if not model.layout.size:
+        return Modes(None, start, jnp.array(False))
+    simple, basis = problem._replace(model=model.simplified()), model.layout.basis
+    if grids and basis.all() and not isinstance(model.noise, Counts):
+        space, z = frame(simple, start, ~unplaced(simple), Method())
+        notes, merged = search(simple, space, z, grids, Pool(), fresh=True, bins=bins)[1:]
+    else:
+        descent, space = refine(simple, locate(simple, start, grids, Method()), (), 200, Method())
+        point, merged = descent.point, descent.runaway
+        notes = Notes(point.z[None], point.value[None], point.curvature[None], ())
+        if grids:
+            gaussian = simple.gaussian(simple.model.values(space.natural(point.z)))
+            notes, merged = search(gaussian, space, point.z, grids, Pool(), fresh=False, bins=bins)[1:]
+            notes = notes._replace(curvatures=jnp.where(basis | basis[:, None], notes.curvatures, point.curvature))
+
+    axes = axes_of(problem, start)
+    positions, precisions = jax.vmap(lambda z, h: _on_axes(problem, axes, space, z, h))(notes.z, notes.curvatures)
+    scans, first = [], 0
+    for family, grid in zip(families(model), grids, strict=True):
+        if not family.opening:
+            entries = family.entries(model.layout)[:, 0]
+            source = jnp.asarray(ordering(model, space.natural(notes.z[0])).entries)[entries]
+            scans.append((grid, notes.gains[first + jnp.argmax(source[:, None] == entries, axis=1)]))
+        first += family.slots
+    groups = target_of(problem, axes, start, 1).groups
+    return Modes(first_proposal(axes, positions, -notes.values, precisions, groups, tuple(scans)), positions[0], merged)
+
+
+def _on_axes(problem: Problem, axes: Axes, space: Space, z: Array, curvature: Array) -> tuple[Array, Array]:
+    """An optimum and its precision, with the components sorted."""
+    layout, natural, stretch = space.layout, space.natural(z), space.stretch(z)
+    # A variance near zero has most of its mass, along its logarithm, at a fraction of its standard error.
+    error = jnp.minimum(jnp.abs(diagonal(curvature)) ** -0.5, 10) * stretch
+    natural = jnp.where(layout.variances, jnp.clip(jnp.maximum(natural, error / 2), max=problem.model.high), natural)
+    position, slope = jax.jvp(axes.position, (natural,), (stretch,))
+    order = ordering(problem.model, natural).entries
+    return position[order], (curvature / slope / slope[:, None])[order][:, order]
+
+
+def marginalise(
+    problem: Problem, given: Array, modes: Modes, key: Array, budget: Budget, plan: Plan, *, tempered: bool = False
+) -> tuple[Outcome, Modes]:
+    """By importance sampling, which also returns the proposal that it has learnt; or, from that, by tempering."""
+    model, start = problem.model, neutral(problem.model, given)
+    axes = axes_of(problem, start)
+    problem = problem.compress(model.values(start))
+    at_mode = evaluate(problem, axes.natural(modes.mode), None)
+    solution = at_mode.marginal.solution
+    # An exact fit makes the integral over σ diverge.
+    degenerate = (solution.singular > 0) | (has_poles(model) & modes.merged)
+    degenerate |= model.noise_is_free & (solution.rss <= exact_rss(solution.mean, solution.norms))
+    proposal, zero = modes.proposal, jnp.zeros_like(at_mode.log_value)
+    if proposal is None and not isinstance(model.noise, Counts):
+        seeds = jnp.zeros(plan.kept, jnp.uint32)
+        integral = Integral(
+            at_mode.log_value, zero, True, zero + plan.kept, zero - jnp.inf, jnp.zeros((plan.kept, 0)), seeds
+        )
+        return conclude(integral, axes, problem.valid, degenerate), modes
+
+    proposal = proposal or Proposal(jnp.zeros((2, 0)), jnp.zeros((2, 0, 0)), jnp.log(np.full(2, 0.5)), ())
+    target = target_of(problem, axes, solution.log_det, plan.lanes)
+    if tempered:
+        integral = temper(target, proposal, key, plan.kept)
+    else:
+        integral, proposal = importance_sample(target, proposal, key, budget, plan.kept, problem.valid & ~degenerate)
+    if has_poles(model) and target.groups:
+        unfolded = target_of(problem, axes, solution.log_det, plan.lanes, folded=False)
+        log_mass = log_pole_mass(unfolded, proposal, axes, jax.random.fold_in(key, 2**31))
+        integral = integral._replace(log_cut=jnp.maximum(integral.log_cut, log_mass))
+    return conclude(integral, axes, problem.valid, degenerate), modes._replace(
+        proposal=proposal if model.layout.size else None
+    )
+
+
+def conclude(integral: Integral, axes: Axes, valid: Array, degenerate: Array) -> Outcome:
+    pole_mass = jax.nn.sigmoid(integral.log_cut - integral.log_value)
+    status = jnp.where(
+        integral.reliable & jnp.isfinite(integral.log_value), Status.OK.value, Status.NOT_CONVERGED.value
+    )
+    status = jnp.where(degenerate | (pole_mass > MOST_MASS), Status.DEGENERATE.value, status)
+    status = jnp.where(valid, status, Status.INVALID_DATA.value).astype(jnp.int32)
+    numbers = integral.log_value, integral.error, axes.natural(integral.positions)
+    refused = (status == Status.DEGENERATE.value) | ~valid
+    log_value, error, natural = select(refused, jax.tree.map(lambda leaf: leaf * jnp.nan, numbers), numbers)
+    return Outcome(log_value, error, status, integral.effective, pole_mass, natural, integral.seeds)
