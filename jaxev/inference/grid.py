@@ -132,7 +132,7 @@ def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like
         most = _MOST.get(dimensions, _MOST_IN_MANY_DIMENSIONS)
         count = BLOCK * jnp.ceil(jnp.minimum(needed, most) / BLOCK).astype(jnp.int32)
         resolved = (needed <= most) | (dimensions not in _MOST)
-        cells = jnp.mean(cells, axis=0) * (count / jnp.mean(density)) ** (1 / dimensions)
+        cells = jnp.mean(cells, axis=0) * (jnp.clip(count, max=needed) / jnp.mean(density)) ** (1 / dimensions)
         even = jnp.max(mass) < 2 * jnp.mean(density)
         edges = jax.vmap(_equalise)(grid.edges, mass)
         return jnp.where(even, _ROUNDS, rounds + 1), Grid(edges, cells, count, resolved, bend > 1e-4)

@@ -121,7 +121,7 @@ def _search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], m
     together = shared_entries(model, method)[model.layout.basis].all()
     problem = problem.gaussian(None if fresh else model.values(space.natural(z)))
     natural = space.natural(
-        search(problem, space, z, grids, pool_of(problem, method) if together else Pool(), fresh=fresh).z
+        search(problem, space, z, grids, pool_of(problem, method) if together else Pool(), fresh=fresh).placement.z
     )
     return natural[ordering(model, natural).entries] if method.shared and not together else natural
 

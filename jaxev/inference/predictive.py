@@ -27,8 +27,8 @@ class Request:
 
 
 def reported_values(model: BoundModel, params: Array) -> Values:
-    named = model.layout.squared(model.layout.unflatten(params))
-    return named | ({"sigma": params[-1] ** 2} if model.concentrated else {})
+    named = model.named(params)
+    return model.layout.squared(named) | ({"sigma": named["sigma"] ** 2} if model.concentrated else {})
 
 
 def predictive(

@@ -22,6 +22,9 @@ KEPT = 4
 """How many distinct candidates a scan returns."""
 
 
+_SHOULDER = 0.3
+
+
 class Rest(NamedTuple):
     """The fit of the other columns."""
 
@@ -35,6 +38,8 @@ class Shortlist(NamedTuple):
     units: Array
     """Places in the grid's unit cube, best first."""
     gains: Array
+    merits: Array
+    """The gains, marked down for a candidate that is only the shoulder of a better one."""
 
 
 def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> Rest:
@@ -95,9 +100,12 @@ def scan(
         gains = jnp.where(inside, gains, -jnp.inf)
         if bins:
             binned = binned.at[(units[:, 0] * bins).astype(int)].max(gains)
-        return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains])), binned
+        beside = jax.vmap(lambda unit: near(grid, units, unit))(units)
+        shoulder = (gains < jnp.max(jnp.where(beside, gains, -jnp.inf), axis=1)) & (gains > 0)
+        scored = Shortlist(units, gains, jnp.where(shoulder, _SHOULDER * gains, gains))
+        return _best(grid, jax.tree.map(lambda *parts: jnp.concatenate(parts), kept, scored)), binned
 
-    empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), jnp.full(KEPT, -jnp.inf, dtype))
+    empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), *jnp.full((2, KEPT), -jnp.inf, dtype))
     return lax.fori_loop(0, grid.count // BLOCK, score, (empty, jnp.zeros(bins, dtype)))
 
 
@@ -118,9 +126,10 @@ def _fall(cross: Array, own: Array, known: np.ndarray, amplitudes: Array) -> Arr
     return fall + jnp.sum(pull * solve_positive(products, pull[None])[0])
 
 
-def _best(grid: Grid, units: Array, gains: Array) -> Shortlist:
-    def take(gains: Array, _: None) -> tuple[Array, Shortlist]:
-        winner = jnp.argmax(gains)
-        return jnp.where(near(grid, units, units[winner]), -jnp.inf, gains), Shortlist(units[winner], gains[winner])
+def _best(grid: Grid, scored: Shortlist) -> Shortlist:
+    def take(merits: Array, _: None) -> tuple[Array, Shortlist]:
+        index = jnp.argmax(merits)
+        winner = Shortlist(scored.units[index], scored.gains[index], merits[index])
+        return jnp.where(near(grid, scored.units, winner.units), -jnp.inf, merits), winner
 
-    return lax.scan(take, gains, length=KEPT)[1]
+    return lax.scan(take, scored.merits, length=KEPT)[1]

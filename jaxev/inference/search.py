@@ -1,6 +1,8 @@
 """The global search: place the components one at a time, then re-place each given the rest until none moves.
 
-It works on the cost without its penalty term, which has no poles.
+It works on the cost without its penalty term, which has no poles. Moving one component at a time cannot
+turn a row of dips into the row of peaks between them, so the whole is repeated from each strong first
+candidate that the result has left unused.
 """
 
 from functools import partial
@@ -12,54 +14,23 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev.inference.descent import descend
-from jaxev.inference.families import Family, families
-from jaxev.inference.grid import ANGLE, Grid, from_axis, to_axis
+from jaxev.inference.families import families
+from jaxev.inference.grid import Grid
+from jaxev.inference.moves import TRIES, Placement, propose
 from jaxev.inference.point import Point, projected
 from jaxev.inference.pool import Pool, any_lane
-from jaxev.inference.scan import KEPT, fit_rest, near, scan
+from jaxev.inference.scan import KEPT
 from jaxev.inference.space import Space
-from jaxev.inference.split import can_split, split
-from jaxev.kernels.small import select, varying
+from jaxev.kernels.projection import project
+from jaxev.kernels.small import replace_if, select, varying
 from jaxev.model.problem import Problem
 
 _TOLERANCE, _STEPS, _SWEEPS = 0.1, 40, 6
-_TRIES = KEPT + 1
-_NOTED = 12
-"""How far above the best, in nats, an optimum still matters to an integral."""
-
 _WORTHWHILE = 0.02
 """The least fall in the cost that counts as a better basin."""
 
-
-class _State(NamedTuple):
-    z: Array
-    active: Array
-    """Which columns have been placed."""
-    theta: Array
-    value: Array
-    merged: Array
-    """Whether components have run into each other, which is seldom the global optimum."""
-    idle: Array
-    """How many visits have passed without a move."""
-    notes: Any
-
-
-class _Proposals(NamedTuple):
-    """Starts to try, best first."""
-
-    z: Array
-    hopes: Array
-    """The lowest cost that each might reach."""
-    columns: Array
-    gains: Array
-
-
-def unplaced(problem: Problem) -> np.ndarray:
-    """The columns that the search has to place."""
-    columns = np.zeros(problem.model.size, bool)
-    for family in families(problem.model):
-        columns[family.columns(problem.model)] = True
-    return columns
+_RIVAL = 0.4
+"""The share of the best first candidate's gain that makes another worth a run of its own."""
 
 
 class Notes(NamedTuple):
@@ -72,9 +43,26 @@ class Notes(NamedTuple):
 
 
 class Found(NamedTuple):
-    z: Array
-    notes: Notes
-    merged: Array
+    placement: Placement
+    notes: Any
+
+
+class _Run(NamedTuple):
+    placement: Placement
+    notes: Any
+    idle: Array
+    """How many visits have passed without a move."""
+    openings: Array
+    """The starts of the first visit."""
+    strong: Array
+
+
+def unplaced(problem: Problem) -> np.ndarray:
+    """The columns that the search has to place."""
+    columns = np.zeros(problem.model.size, bool)
+    for family in families(problem.model):
+        columns[family.columns(problem.model)] = True
+    return columns
 
 
 def search(
@@ -84,108 +72,108 @@ def search(
 
     With `bins`, it keeps notes, and also descends into basins that are some way above the best.
     """
-    found = families(problem.model)
+    found, valid = families(problem.model), pool.enabled(problem.valid)
     visits = np.array([(i, slot) for i, family in enumerate(found) for slot in range(family.slots)])
-    proposers = [partial(_propose, f, grid, problem, space, pool, bins) for f, grid in zip(found, grids, strict=True)]
+    value, rows = jnp.array(jnp.inf, z.dtype), KEPT + len(visits) * TRIES
+    placement = Placement(
+        z, jnp.asarray(~(unplaced(problem) & fresh)), jnp.ones(problem.model.size, z.dtype), value, jnp.array(False)
+    )
+    notes = Notes(
+        jnp.tile(z, (rows, 1)), jnp.full(rows, value), jnp.zeros((rows, len(z), len(z))), jnp.zeros((len(visits), bins))
+    )
+    blank = varying(
+        _Run(placement, notes if bins else None, jnp.array(0), jnp.tile(z, (TRIES, 1)), jnp.zeros(TRIES, bool)), valid
+    )
+    run = partial(_run, problem, space, grids, pool, visits, bins, blank)
+    if not fresh or sum(family.slots for family in found if not family.opening) == 1:
+        return Found(*run(valid, jnp.array(0))[:2])
 
-    def pending(count: Array, state: _State) -> Array:
+    def unused(openings: Array, z: Array) -> Array:
+        """Which first candidates the columns of the components at z leave mostly unexplained."""
+
+        def columns(z: Array, chosen: np.ndarray) -> Array:
+            return jnp.concatenate(problem.columns(problem.model.values(space.natural(z))))[chosen]
+
+        candidates = jax.vmap(lambda z: columns(z, found[0].columns(problem.model)[0]))(openings)
+        rows = candidates.reshape(-1, candidates.shape[-1])
+        left = jnp.concatenate(project([columns(z, unplaced(problem))], [rows], coarse=True).outside)
+        return jnp.sum(left.reshape(candidates.shape) ** 2, (1, 2)) > jnp.sum(candidates**2, (1, 2)) / 2
+
+    def restart(state: tuple[Array, Array, _Run]) -> tuple[Array, Array, _Run]:
+        turn, untried, best = state
+        rank = jnp.argmax(untried)
+        trial = run(untried.any(), rank)
+        untried &= trial.strong & (jnp.arange(TRIES) > rank)
+        untried &= replace_if(untried.any(), unused, untried, trial.openings, trial.placement.z)
+        better = (turn == 0) | (trial.placement.value < best.placement.value - _WORTHWHILE)
+        best, other = select(better, (trial, best), (best, trial))
+        if bins:
+            entry = [table[0] for table in other.notes[:3]]
+            best = best._replace(notes=select(turn > 0, _note(best.notes, turn, *entry), best.notes))
+        return turn + 1, untried, best
+
+    state = jnp.array(0), valid & jnp.ones(TRIES, bool), blank
+    return Found(*lax.while_loop(lambda state: any_lane(state[1].any()), restart, state)[2][:2])
+
+
+def _run(
+    problem: Problem,
+    space: Space,
+    grids: tuple[Grid, ...],
+    pool: Pool,
+    visits: np.ndarray,
+    bins: int,
+    start: _Run,
+    enabled: Array,
+    opening: Array,
+) -> _Run:
+    """One placement and its sweeps. An `opening` above zero is the rank of the only first candidate to try."""
+    pairs = zip(families(problem.model), grids, strict=True)
+    proposers = [partial(propose, family, grid, problem, space, pool, bins) for family, grid in pairs]
+
+    def pending(count: Array, state: _Run) -> Array:
         """Whether some slot has not been scanned since the last move."""
         return enabled & ((count < len(visits)) | (state.idle < len(visits) - 1)) & (count < _SWEEPS * len(visits))
 
-    def visit(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+    def visit(carry: tuple[Array, _Run]) -> tuple[Array, _Run]:
         count, state = carry
         family, slot = jnp.asarray(visits)[count % len(visits)]
-        proposals, wanted = lax.switch(family, proposers, state, slot), pending(count, state)
-        active = state.active | proposals.columns
+        moves, wanted = lax.switch(family, proposers, state.placement, slot), pending(count, state)
+        active, first = state.placement.active | moves.columns, jnp.where(count == 0, opening, 0)
 
         def basin(z: Array) -> Point:
             return pool.total(projected(problem, space, z, penalised=False, active=active))
 
-        def hopeful(carry: tuple[Array, _State]) -> Array:
+        def hopeful(carry: tuple[Array, _Run]) -> Array:
             rank, state = carry
-            return wanted & (rank < _TRIES) & (proposals.hopes[jnp.minimum(rank, _TRIES - 1)] < state.value)
+            more = rank < jnp.where(first > 0, first + 1, TRIES)
+            return wanted & more & (moves.hopes[jnp.minimum(rank, TRIES - 1)] < state.placement.value)
 
-        def attempt(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+        def attempt(carry: tuple[Array, _Run]) -> tuple[Array, _Run]:
             rank, state = carry
             options = {"tolerance": _TOLERANCE, "max_steps": _STEPS, "enabled": hopeful(carry), "coarse": True}
-            point, _, _, merged = descend(basin, proposals.z[rank], space.box, **options)
-            idle = jnp.where(point.value < state.value - _WORTHWHILE, 0, state.idle)
-            better = _State(point.z, active, point.details.mean, point.value, merged, idle, None)
-            notes, improved = state.notes, point.value < state.value
+            point, _, _, merged = descend(basin, moves.z[rank], space.box, **options)
+            notes, lowest = state.notes, state.placement.value
             if bins:
-                notes = _note(notes, 1 + count % len(visits) * _TRIES + rank, point, jnp.all(active))
-                notes = select(improved, _note(notes, 0, point, jnp.all(active)), notes)
-            return rank + 1, select(improved, better, state._replace(notes=None))._replace(notes=notes)
+                entry = point.z, jnp.where(jnp.all(active), point.value, jnp.inf), point.curvature
+                notes = _note(notes, KEPT + count % len(visits) * TRIES + rank, *entry)
+                notes = select(point.value < lowest, _note(notes, 0, *entry), notes)
+            reached = Placement(point.z, active, point.details.mean, point.value, merged)
+            idle = jnp.where(point.value < lowest - _WORTHWHILE, 0, state.idle)
+            placement = select(point.value < lowest, reached, state.placement)
+            return rank + 1, state._replace(placement=placement, notes=notes, idle=idle)
 
-        value = jnp.where(jnp.all(state.active == active), state.value, jnp.inf)
-        state = state._replace(active=active, value=value, idle=state.idle + 1)
+        value = jnp.where(jnp.all(state.placement.active == active), state.placement.value, jnp.inf)
+        openings, strong = select(count == 0, (moves.z, moves.strengths > _RIVAL), (state.openings, state.strong))
+        notes = state.notes
         if bins:
-            gains = state.notes.gains.at[count % len(visits)].set(proposals.gains)
-            state = state._replace(notes=state.notes._replace(gains=gains))
-        return count + 1, lax.while_loop(hopeful, attempt, (varying(jnp.array(0), enabled), state))[1]
+            notes = notes._replace(gains=notes.gains.at[count % len(visits)].set(moves.binned))
+        state = _Run(state.placement._replace(active=active, value=value), notes, state.idle + 1, openings, strong)
+        return count + 1, lax.while_loop(hopeful, attempt, (varying(first, enabled), state))[1]
 
-    enabled, active = pool.enabled(problem.valid), jnp.asarray(~(unplaced(problem) & fresh))
-    theta, value = jnp.ones(problem.model.size, z.dtype), jnp.array(jnp.inf, z.dtype)
-    rows = 1 + len(visits) * _TRIES
-    notes = (
-        Notes(
-            jnp.tile(z, (rows, 1)),
-            jnp.full(rows, value),
-            jnp.zeros((rows, len(z), len(z))),
-            jnp.zeros((len(visits), bins)),
-        )
-        if bins
-        else None
-    )
-    state = varying(_State(z, active, theta, value, jnp.array(False), jnp.array(0), notes), enabled)
     # All lanes visit the same slot, so that they share its candidates.
-    state = lax.while_loop(lambda carry: any_lane(pending(*carry)), visit, (jnp.array(0), state))[1]
-    return Found(state.z, state.notes, state.merged)
+    return lax.while_loop(lambda carry: any_lane(pending(*carry)), visit, (jnp.array(0), start))[1]
 
 
-def _note(notes: Notes, row: Any, point: Point, complete: Array) -> Notes:
-    entries = point.z, jnp.where(complete, point.value, jnp.inf), point.curvature
-    return Notes(*(table.at[row].set(entry) for table, entry in zip(notes, entries, strict=False)), notes.gains)
-
-
-def _propose(
-    family: Family, grid: Grid, problem: Problem, space: Space, pool: Pool, bins: int, state: _State, slot: Array
-) -> _Proposals:
-    model = problem.model
-    entries = family.entries(model.layout)
-    logs = model.layout.logs[entries[0]]
-    chosen = jnp.asarray(np.eye(model.layout.size, dtype=state.z.dtype)[entries])[slot]
-    columns = jnp.asarray(np.eye(model.size, dtype=bool)[family.columns(model)].any(axis=1))[slot]
-    natural = space.natural(state.z)
-    values = model.values(natural)
-    rest = fit_rest(problem, values, state.active & ~columns, state.theta)
-    variance = problem.variance(rest.rss, values)
-    (units, gains), binned = scan(
-        family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance)), bins
-    )
-
-    # A candidate can be half a cell from its optimum, which costs it this share of its gain.
-    loss = min(len(logs) * ANGLE**2 / 2, 0.5)
-    share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
-    hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share))
-    hopes += pool.sum(rest.whitening.log_det) - (_NOTED if bins else 1)
-    here = near(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs)))
-    placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
-    skipped = (placed & (here | family.opening)) | ~(gains > -jnp.inf)
-    hopes = jnp.where(skipped, jnp.inf, jnp.where(state.merged, -jnp.inf, hopes))
-
-    points = from_axis(grid.place(units), logs)
-    starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
-    apart, cancelling = natural, False
-    if can_split(family, problem):
-        apart, cancelling = split(family, problem, natural, state.theta, slot)
-    starts, hopes = (
-        jnp.concatenate([apart[None], starts]),
-        jnp.append(jnp.where(placed & cancelling, -jnp.inf, jnp.inf), hopes),
-    )
-
-    # What is not worth a try goes last.
-    skipped = ~(hopes < jnp.inf)
-    place = jnp.where(skipped, _TRIES - jnp.cumsum(skipped), jnp.cumsum(~skipped) - 1)
-    order = jnp.argmax(place == jnp.arange(_TRIES)[:, None], axis=1)
-    return _Proposals(space.coordinates(starts)[order], hopes[order].astype(natural.dtype), columns, binned)
+def _note(notes: Notes, row: Any, *entry: Array) -> Notes:
+    return Notes(*(table.at[row].set(value) for table, value in zip(notes, entry, strict=False)), notes.gains)

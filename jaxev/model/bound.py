@@ -110,6 +110,10 @@ class BoundModel(Part):
         ]
         return self.replace(blocks=tuple(flat), profile=not self.has_gaussian, integrating=False, order=1)
 
+    def named(self, reported: Any) -> dict[str, Any]:
+        """By name, from the layout's entries as users see them and then a σ in closed form, on the last axis."""
+        return self.layout.unflatten(reported) | ({"sigma": reported[..., -1][()]} if self.concentrated else {})
+
     def values(self, flat: Array) -> Values:
         """A σ with a closed form stands at 1 here."""
         level = {"sigma": jnp.ones((), flat.dtype)} if self.concentrated else {}

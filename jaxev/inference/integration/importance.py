@@ -11,7 +11,7 @@ from jaxev.inference.integration.proposal import Group, Proposal, adapt, draw, l
 from jaxev.kernels.small import select
 
 BLOCK = 1024
-_LARGEST_SHARE = 0.02
+_LARGEST_SHARE = 0.05
 """A draw with more of the weight than this shows a heavy tail (Chatterjee & Diaconis 2018)."""
 
 _EFFICIENT = 0.6

@@ -22,7 +22,7 @@ from jaxev.inference.grid import Grid
 from jaxev.kernels.small import diagonal, invert_upper, matmul
 
 _DOF = 7
-_WIDE = 4.0
+_WIDE = 10.0
 _PRIOR_DRAWS = 4
 """How many draws' worth of belief a cloud keeps in its old shape, for each dimension."""
 

@@ -11,7 +11,6 @@ from jaxev.inference.integration.proposal import Proposal, draw, log_density, pi
 
 _RUNS, _PARTICLES, _MOST_STAGES = 8, 1024, 100
 _LARGEST_ERROR = 0.25
-_NOTHING = -1e200
 
 
 def temper(target: Target, proposal: Proposal, key: Array, kept: int) -> Integral:
@@ -37,17 +36,22 @@ def temper(target: Target, proposal: Proposal, key: Array, kept: int) -> Integra
 def _run(target: Target, proposal: Proposal, key: Array) -> tuple[Array, Array, tuple[Array, Array]]:
     import blackjax
 
+    def log_parts(particle: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The proposal, kept to where the integrand is positive, and the integrand's ratio to it."""
+        (value,), (cut,) = target.log_density(particle[0][None], particle[1][None])
+        start, alive = log_density(proposal, target.groups, particle[0][None])[0], ~cut & (value > -jnp.inf)
+        return jnp.where(alive, start, -jnp.inf), jnp.where(alive, value - start, 0)
+
     def log_start(particle: tuple[Array, Array]) -> Array:
-        return log_density(proposal, target.groups, particle[0][None])[0]
+        return log_parts(particle)[0]
 
     def log_ratio(particle: tuple[Array, Array]) -> Array:
-        value, cut = target.log_density(particle[0][None], particle[1][None])
-        return jnp.where(cut[0] | ~(value[0] > -jnp.inf), _NOTHING, value[0] - log_start(particle))
+        return log_parts(particle)[1]
 
     # Only draws where the integrand is positive start, which scales the result by their share.
     keys = jax.random.split(key, 4)
     drawn = draw(proposal, target.groups, keys[0], _PARTICLES), seeds_of(keys[1], _PARTICLES)
-    alive = (jax.vmap(log_ratio)(drawn) > _NOTHING).astype(drawn[0].dtype)
+    alive = (jax.vmap(log_start)(drawn) > -jnp.inf).astype(drawn[0].dtype)
     chosen = blackjax.smc.resampling.systematic(keys[2], alive / jnp.sum(alive), _PARTICLES)
     moves = 10 + 2 * drawn[0].shape[1]
 
