@@ -10,7 +10,7 @@ from jax import Array
 from jaxev.inference.families import Family
 from jaxev.inference.grid import ANGLE, Grid, from_axis, to_axis
 from jaxev.inference.pool import Pool
-from jaxev.inference.scan import KEPT, fit_rest, near, scan
+from jaxev.inference.scan import KEPT, apart, fit_rest, scan
 from jaxev.inference.space import Space
 from jaxev.inference.split import can_split, split
 from jaxev.model.problem import Problem
@@ -67,18 +67,18 @@ def propose(
     share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
     hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share))
     hopes += pool.sum(rest.whitening.log_det) - (_NOTED if bins else 1)
-    here = near(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs)))
+    here = apart(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs))) < 1
     placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
     skipped = (placed & (here | family.opening)) | ~(merits > -jnp.inf)
     hopes = jnp.where(skipped, jnp.inf, jnp.where(state.merged, -jnp.inf, hopes))
 
     points = from_axis(grid.place(units), logs)
     starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
-    apart, cancelling = natural, False
+    halves, cancelling = natural, False
     if can_split(family, problem):
-        apart, cancelling = split(family, problem, natural, state.theta, slot)
+        halves, cancelling = split(family, problem, natural, state.theta, slot)
     starts, hopes = (
-        jnp.concatenate([apart[None], starts]),
+        jnp.concatenate([halves[None], starts]),
         jnp.append(jnp.where(placed & cancelling, -jnp.inf, jnp.inf), hopes),
     )
 

@@ -13,7 +13,7 @@ from jaxev.inference.grid import BLOCK, Grid, from_axis, lattice
 from jaxev.inference.point import Slopes, masked
 from jaxev.kernels.marginal import BlockPrior, centred, prior_mean, regress
 from jaxev.kernels.projection import combine, vectors
-from jaxev.kernels.small import epsilon, matmul, solve_positive
+from jaxev.kernels.small import UNROLLED, epsilon, matmul, solve_positive
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
 from jaxev.model.whitening import Whitening
@@ -29,7 +29,9 @@ class Rest(NamedTuple):
     """The fit of the other columns."""
 
     rows: Array
-    """An orthonormal basis of those columns, then the residual."""
+    """Those columns, then the residual."""
+    root: Array
+    """What makes the columns orthonormal."""
     rss: Array
     whitening: Whitening
 
@@ -39,7 +41,7 @@ class Shortlist(NamedTuple):
     """Places in the grid's unit cube, best first."""
     gains: Array
     merits: Array
-    """The gains, marked down for a candidate that is only the shoulder of a better one."""
+    """The gains, marked down for a candidate that may be only the shoulder of a better one."""
 
 
 def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> Rest:
@@ -56,14 +58,13 @@ def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> R
         columns += [sum(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
         priors += (BlockPrior.uniform(len(entries), y.dtype),)
     found = regress(columns, [y[None]], priors, coarse=True)
-    basis = matmul(found.root.T, jnp.concatenate(columns))
     residual = y - combine(found.coefficients[0], columns)
-    return Rest(jnp.concatenate([basis, residual[None]]), found.products[0, 0], whitening)
+    return Rest(jnp.concatenate([*columns, residual[None]]), found.root, found.products[0, 0], whitening)
 
 
-def near(grid: Grid, units: Array, centre: Array) -> Array:
-    """Which places are next to `centre`, and so in its basin."""
-    return jnp.all(jnp.abs(units - centre) * grid.cells < 1.6, axis=-1)
+def apart(grid: Grid, units: Array, centre: Array) -> Array:
+    """How far places are from `centre`. Below 1 they are in its basin."""
+    return jnp.max(jnp.abs(units - centre) * (grid.cells / 1.6), axis=-1)
 
 
 def scan(
@@ -94,27 +95,33 @@ def scan(
             lambda point: family.candidate(model, problem.inputs.terms, problem.y, values, slot, point)
         )(points)
         cross, own = rest.whitening.products(rest.rows, candidates)
-        falls = jax.vmap(lambda cross, own: _fall(cross, own, known, amplitudes), (1, 0))(cross, own)
+        falls = jax.vmap(lambda *products: _fall(*products, known, amplitudes))(_beyond(rest.root, cross[:-1], own), cross[-1])
         inside = jnp.all((points >= model.low[entries]) & (points <= model.high[entries]), axis=1)
         gains = weigh(jnp.where(falls <= 1.001 * rest.rss, falls, jnp.where(known.any(), -jnp.inf, 0)))
         gains = jnp.where(inside, gains, -jnp.inf)
         if bins:
             binned = binned.at[(units[:, 0] * bins).astype(int)].max(gains)
-        beside = jax.vmap(lambda unit: near(grid, units, unit))(units)
-        shoulder = (gains < jnp.max(jnp.where(beside, gains, -jnp.inf), axis=1)) & (gains > 0)
-        scored = Shortlist(units, gains, jnp.where(shoulder, _SHOULDER * gains, gains))
-        return _best(grid, jax.tree.map(lambda *parts: jnp.concatenate(parts), kept, scored)), binned
+        return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains])), binned
 
     empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), *jnp.full((2, KEPT), -jnp.inf, dtype))
     return lax.fori_loop(0, grid.count // BLOCK, score, (empty, jnp.zeros(bins, dtype)))
 
 
-def _fall(cross: Array, own: Array, known: np.ndarray, amplitudes: Array) -> Array:
+def _beyond(root: Array, cross: Array, own: Array) -> Array:
+    """The products among each candidate's columns, once the other columns are projected out of them."""
+    if len(root) > UNROLLED:
+        inside = matmul(root.T, cross.reshape(len(root), -1)).reshape(cross.shape)
+        spanned = jnp.sum(inside[..., None] * inside[..., None, :], axis=0)
+    else:
+        rows = [sum(weights[i] * cross[i] for i in range(len(root))) for weights in root.T]
+        spanned = sum(row[..., None] * row[..., None, :] for row in rows)
+    # The ridge makes a candidate that the others already span worth nothing.
+    return own * (1 + 1e4 * epsilon(own) * np.eye(own.shape[-1], dtype=own.dtype)) - spanned
+
+
+def _fall(products: Array, pull: Array, known: np.ndarray, amplitudes: Array) -> Array:
     """How far the RSS falls when a candidate's columns join, with the `known` ones at their amplitudes."""
-    identity = jnp.eye(len(own), dtype=own.dtype)
-    # The ridge makes a candidate that the other columns already span worth nothing.
-    products = own * (1 + 1e4 * epsilon(own) * identity) - matmul(cross[:-1].T, cross[:-1])
-    pull, fall = cross[-1], 0.0
+    identity, fall = np.eye(len(pull), dtype=pull.dtype), 0.0
     if known.any():
         offset = jnp.where(known, amplitudes, 0)
         shift = matmul(products, offset)
@@ -126,10 +133,11 @@ def _fall(cross: Array, own: Array, known: np.ndarray, amplitudes: Array) -> Arr
     return fall + jnp.sum(pull * solve_positive(products, pull[None])[0])
 
 
-def _best(grid: Grid, scored: Shortlist) -> Shortlist:
+def _best(grid: Grid, units: Array, gains: Array) -> Shortlist:
     def take(merits: Array, _: None) -> tuple[Array, Shortlist]:
         index = jnp.argmax(merits)
-        winner = Shortlist(scored.units[index], scored.gains[index], merits[index])
-        return jnp.where(near(grid, scored.units, winner.units), -jnp.inf, merits), winner
+        merit, gaps = merits[index], apart(grid, units, units[index])
+        merits = jnp.where(gaps < 2.5, jnp.minimum(merits, _SHOULDER * gains), merits)
+        return jnp.where(gaps < 1, -jnp.inf, merits), Shortlist(units[index], jnp.where(merit > -jnp.inf, gains[index], merit), merit)
 
-    return lax.scan(take, scored.merits, length=KEPT)[1]
+    return lax.scan(take, gains, length=KEPT)[1]

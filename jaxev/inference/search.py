@@ -85,7 +85,8 @@ def search(
         _Run(placement, notes if bins else None, jnp.array(0), jnp.tile(z, (TRIES, 1)), jnp.zeros(TRIES, bool)), valid
     )
     run = partial(_run, problem, space, grids, pool, visits, bins, blank)
-    if not fresh or sum(family.slots for family in found if not family.opening) == 1:
+    # A rival pattern takes several components, and a baseline or a third to carry it.
+    if not fresh or sum(family.slots for family in found if not family.opening) == 1 or problem.model.size < 3:
         return Found(*run(valid, jnp.array(0))[:2])
 
     def unused(openings: Array, z: Array) -> Array:
