@@ -1,6 +1,6 @@
 """`curve` and `profile`: the cost along one or two parameters, with the rest tuned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -105,7 +105,7 @@ def curve(
             raise ValueError(f"the grids of {names} must lie within their bounds, {low} to {high}")
         starts = np.tile(data.common.start, (points[..., 0].size, 1))
         starts[:, entries] = points.reshape(-1, len(names)) ** (1 + layout.scales[entries])
-        batch = data._replace(shape=points.shape[:-1]).with_own(
+        batch = replace(data, shape=points.shape[:-1]).with_own(
             y=np.broadcast_to(data.batched.y, (len(starts), data.binding.rows)), start=starts
         )
         method = Method(held=tuple(entries))

@@ -49,9 +49,6 @@ class Data:
     def total(self) -> int:
         return math.prod(self.shape)
 
-    def _replace(self, **changes: Any) -> "Data":
-        return replace(self, **changes)
-
     def with_own(self, **fields: Any) -> "Data":
         """With these fields given for each data set."""
         return replace(

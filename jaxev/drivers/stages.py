@@ -1,7 +1,7 @@
 """The compiled stages of a fit over a batch. They are separate programs, so that they compile side by side."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -71,7 +71,7 @@ class Survey:
     def attach(self, grids: tuple[Grid, ...]) -> Data:
         if self.data.common.inputs is None:
             return self.data.with_own(grids=grids)
-        return self.data._replace(common=self.data.common._replace(grids=jax.tree.map(lambda leaf: leaf[0], grids)))
+        return replace(self.data, common=self.data.common._replace(grids=jax.tree.map(lambda leaf: leaf[0], grids)))
 
     def run(self) -> tuple[Grid, ...]:
         return () if self.job is None else self.job.run(*self.arguments)

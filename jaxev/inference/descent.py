@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxev.inference.newton import damped_newton, solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
-from jaxev.kernels.small import epsilon, matmul, select, varying
+from jaxev.kernels.small import epsilon, matmul, once, select, varying
 
 Evaluate = Callable[[Array], Point]
 
@@ -88,17 +88,19 @@ def descend(
         point = point._replace(
             value=jnp.where(jnp.isfinite(point.value + jnp.sum(point.gradient)), point.value, jnp.nan)
         )
+        point = Point(*once(point[:-1]), point.details)
         value, lowest = seen(point, approaching).value, seen(last, approaching).value
         first = state.result.steps < 0
         slack = jnp.where(first, 0, 8 * last.blur + 64 * epsilon(z) * (1 + jnp.abs(last.value)))
         better = first | (value <= lowest + slack)
+        better, slack = once((better, slack))
         best = select(better, point, last)
 
         distance, pole, basin = _distances(best, box, approach if staged else None)
         moved = _length(best, state.z - last.z)
         stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)
         approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
-        stalled &= ~state.approaching
+        approaching, stalled = once((approaching, stalled & ~state.approaching))
         reached = ~approaching & (distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2)
         # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
         wary, limit = (~first, _MERGING) if coarse else (approach is not None, _POLE)

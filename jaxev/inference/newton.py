@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from jaxev.inference.space import Box
-from jaxev.kernels.small import diagonal, epsilon, matmul, select, solve_positive
+from jaxev.kernels.small import diagonal, epsilon, matmul, once, select, solve_positive
 
 _NEAR = 10.0
 """A step shorter than the root of this, in standard errors, tells the curvature at its ends."""
@@ -35,7 +35,7 @@ def solve_free(curvature: Array, rows: Array, free: Array) -> Array:
     free = free & (diagonal(curvature) != 0)
     identity = np.eye(len(curvature), dtype=curvature.dtype)
     matrix = jnp.where(free & free[:, None], curvature * (1 + 16 * epsilon(curvature) * identity), identity)
-    return solve_positive(matrix, jnp.where(free, rows, 0))
+    return solve_positive(*once((matrix, jnp.where(free, rows, 0))))
 
 
 def damped_newton(*, secant: bool = True) -> optax.GradientTransformationExtraArgs:
@@ -56,6 +56,7 @@ def damped_newton(*, secant: bool = True) -> optax.GradientTransformationExtraAr
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Array, NewtonState]:
         new = state._replace(params=params, value=extra["value"], gradient=updates, curvature=extra["curvature"])
         state = _learn(state, new, extra["slack"], extra["box"])
+        state = once(state)
         return _target(state, extra["box"]) - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)
@@ -77,7 +78,7 @@ def _learn(old: NewtonState, new: NewtonState, slack: Array, box: Box) -> Newton
         raised = jnp.where(stiffer, old.damping, raised)
     trust = old.trust * jnp.where(stretched & (gain > 0.5), 1.4, 1)
     return select(
-        new.value <= old.value + slack,
+        once(new.value <= old.value + slack),
         new._replace(damping=relaxed, trust=trust, shrink=jnp.full_like(old.shrink, 2)),
         old._replace(damping=raised, trust=old.trust / (1 + stretched), shrink=jnp.minimum(2 * old.shrink, 8)),
     )._replace(correction=correction)

@@ -95,7 +95,9 @@ def scan(
             lambda point: family.candidate(model, problem.inputs.terms, problem.y, values, slot, point)
         )(points)
         cross, own = rest.whitening.products(rest.rows, candidates)
-        falls = jax.vmap(lambda *products: _fall(*products, known, amplitudes))(_beyond(rest.root, cross[:-1], own), cross[-1])
+        falls = jax.vmap(lambda *products: _fall(*products, known, amplitudes))(
+            _beyond(rest.root, cross[:-1], own), cross[-1]
+        )
         inside = jnp.all((points >= model.low[entries]) & (points <= model.high[entries]), axis=1)
         gains = weigh(jnp.where(falls <= 1.001 * rest.rss, falls, jnp.where(known.any(), -jnp.inf, 0)))
         gains = jnp.where(inside, gains, -jnp.inf)
@@ -138,6 +140,8 @@ def _best(grid: Grid, units: Array, gains: Array) -> Shortlist:
         index = jnp.argmax(merits)
         merit, gaps = merits[index], apart(grid, units, units[index])
         merits = jnp.where(gaps < 2.5, jnp.minimum(merits, _SHOULDER * gains), merits)
-        return jnp.where(gaps < 1, -jnp.inf, merits), Shortlist(units[index], jnp.where(merit > -jnp.inf, gains[index], merit), merit)
+        return jnp.where(gaps < 1, -jnp.inf, merits), Shortlist(
+            units[index], jnp.where(merit > -jnp.inf, gains[index], merit), merit
+        )
 
     return lax.scan(take, gains, length=KEPT)[1]

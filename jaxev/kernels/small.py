@@ -24,6 +24,11 @@ def select(condition: Array, chosen: T, otherwise: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
+def once(values: T) -> T:
+    """The values, computed once. XLA would copy their cheap arithmetic into every use, which slows compiler and code."""
+    return lax.optimization_barrier(values)
+
+
 def varying(state: T, like: Array) -> T:
     """The state, batched wherever `like` is. `vmap` then traces a loop over it once, not until that has spread."""
     return select(like, state, state)

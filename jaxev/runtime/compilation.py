@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _KEPT = 48
 
 
