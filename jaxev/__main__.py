@@ -1,0 +1,3 @@
+from jaxev.paper.command import main
+
+main()
