@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxev.kernels.marginal import BlockPrior
 from jaxev.kernels.small import square_root
@@ -185,7 +185,7 @@ class Penalty(Prior):
         return ()
 
     def block(self, values: Values, dtype: np.dtype) -> BlockPrior:
-        unit = BlockPrior(self._vector(0, dtype), self.inverse, lax.stop_gradient(self.root), self.null)
+        unit = BlockPrior(self._vector(0, dtype), jnp.asarray(self.inverse), jnp.asarray(self.root), self.null)
         return unit.scaled(self.resolve(values)["scale"])
 
 

@@ -96,7 +96,7 @@ def _require_same_flat_terms(models: dict[Any, Model], pair: dict[Any, Integrati
 
 
 def _same_columns(pair: dict[Any, Integration], terms: dict[Any, list[int]]) -> bool:
-    """Whether differently written flat terms span the same space with the same volume, as constant() and polynomial(0) do."""
+    """Whether differently written flat terms span the same space with the same volume."""
     blocks = [[one.model.blocks[i] for i in terms[name]] for name, one in pair.items()]
     if len({sum(b.prior.flat for b in own) for own in blocks}) > 1 or any(b.refs for own in blocks for b in own):
         return False

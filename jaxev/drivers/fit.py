@@ -65,7 +65,7 @@ def fit(
         >>> print(fit(model, x, 3 * np.exp(-x / 2)).params["lifetime"].round(6))
         2.0
     """
-    options = {"init": init, "criterion": criterion, "optimizer": optimizer, "max_steps": max_steps}
+    options: dict[str, Any] = {"init": init, "criterion": criterion, "optimizer": optimizer, "max_steps": max_steps}
     result = fit_quietly(model, x, y, yerr=yerr, batched_x=batched_x, shared=shared, dtype=dtype, **options)
     warn_of_failures(result.counts)
     return result

@@ -25,7 +25,7 @@ from jaxev.runtime.batches import Job, chunk_size
 from jaxev.runtime.precision import as_dtype
 
 _SEARCH_LANES = 8
-"""In a larger model the search takes very different times for different data sets, and a chunk waits for its slowest."""
+"""In a larger model the search takes very different times on different data, and a chunk waits for its slowest."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,14 @@ class Stage:
 
     def __init__(self, fn: Callable, data: Data, extra: Any, static: Any, chunk: int = 1, complete: bool = False):
         self.extra = extra
-        self.job = Job(_Step(fn, complete), *self._arguments(data), static, chunk, AXIS)
+        self.job = Job(
+            _Step(fn, complete),
+            *self._arguments(data),
+            static,
+            chunk,
+            AXIS,
+            together=bool(getattr(static, "shared", False)),
+        )
 
     def _arguments(self, data: Data) -> tuple[tuple, Arrays]:
         return (data.binding.model, data.common, self.extra), data.batched
@@ -61,7 +68,8 @@ class Survey:
 
     def __init__(self, data: Data, chunk: int = 1):
         self.data, model = data, data.binding.model
-        common, members = data.common, data.batched._replace(y=None, yerr=None)
+        common = data.common
+        members: Any = data.batched._replace(y=None, yerr=None)
         if common.inputs is not None:
             start = np.nanmedian(members.start, axis=0) if common.start is None else common.start
             common, members, chunk = common._replace(start=start), None, 1
@@ -88,7 +96,9 @@ def run_fit(data: Data, method: Method, max_steps: int, progress: tqdm | None = 
     chunk = max(data.total, 1) if method.shared else lanes(model, data.binding.rows, total)
     if streams(data):
         arguments = (model, data.common.start, steps), (reduce(data), data.batched.start)
-        return Job(_refine_reduced, *arguments, method, chunk, AXIS).run(*arguments, progress)
+        return Job(_refine_reduced, *arguments, method, chunk, AXIS, together=bool(method.shared)).run(
+            *arguments, progress
+        )
     # Data sets without gaps can share a factorisation, if their columns are the same.
     same_columns = method.shared or (total > 1 and not model.layout.basis.any() and model.size > 8)
     complete = bool(same_columns) and not np.isnan(data.batched.y[: data.total]).any()

@@ -3,6 +3,7 @@
 The rows never reach the device all at once, and the fit that follows does not depend on their number.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,13 +32,13 @@ def reduce(data: Data) -> Reduced:
     model, size, members = data.binding.model, block_rows(data.binding.model.size), []
     for index in range(data.total):
         inputs, y, yerr, *_ = data.common.merge(jax.tree.map(lambda leaf, i=index: leaf[i], data.batched))
-        blocks = jax.tree.map(lambda array: _RowBlocks(array, size, y.dtype), Arrays(inputs, y, yerr, None))
+        blocks = jax.tree.map(partial(_RowBlocks, size=size, dtype=y.dtype), Arrays(inputs, y, yerr, None))
         vectors, log_det, points, sound = map_batch(_reduce_block, model, blocks, None)
         members.append(Reduced(np.concatenate(vectors, axis=1), log_det.sum(), points.sum(), sound.all()))
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
-def _reduce_block(model: BoundModel, block: Arrays, _: None) -> Reduced:
+def _reduce_block(model: BoundModel, block: Arrays, static: None) -> Reduced:
     model = as_dtype(model, block.y.dtype)
     problem = Problem.of(model, block.inputs, block.y, block.yerr)
     columns, y, log_det, _ = problem.system(model.values(jnp.ones(model.layout.size, block.y.dtype)))

@@ -26,7 +26,7 @@ def exact_sums(values: np.ndarray) -> np.ndarray:
 class Tally(NamedTuple):
     """For each entry of a parameter: the number of finite estimates, the sums of powers of their errors, and hits."""
 
-    count: np.ndarray
+    trials: np.ndarray
     first: np.ndarray
     second: np.ndarray
     fourth: np.ndarray
@@ -37,8 +37,8 @@ class Tally(NamedTuple):
         finite = np.isfinite(errors)
         errors = np.clip(np.where(finite, errors, 0), -1e70, 1e70)
         squares = errors * errors
-        sums = (exact_sums(power) for power in (errors, squares, squares * squares))
-        return cls(finite.sum(axis=0), *sums, (covered & finite).sum(axis=0))
+        first, second, fourth = (exact_sums(power) for power in (errors, squares, squares * squares))
+        return cls(finite.sum(axis=0), first, second, fourth, (covered & finite).sum(axis=0))
 
     def merge(self, other: "Tally") -> "Tally":
         return Tally(*(a + b for a, b in zip(self, other, strict=True)))
@@ -47,7 +47,7 @@ class Tally(NamedTuple):
         """The mean of a quantity over the trials, and its Monte Carlo error."""
         mean, error = np.full(len(sums), np.nan), np.full(len(sums), np.nan)
         for j, (total, squares, n) in enumerate(
-            zip(sums.tolist(), sums_of_squares.tolist(), self.count.tolist(), strict=True)
+            zip(sums.tolist(), sums_of_squares.tolist(), self.trials.tolist(), strict=True)
         ):
             if n:
                 mean[j] = Fraction(total) / n

@@ -76,7 +76,7 @@ def descend(
     staged = newton and approach is not None
 
     def seen(point: Point, approaching: Array) -> Point:
-        if not staged:
+        if not newton or approach is None:
             return point
         return point._replace(
             value=jnp.where(approaching, point.value - point.volume, point.value),
@@ -88,7 +88,7 @@ def descend(
         point = point._replace(
             value=jnp.where(jnp.isfinite(point.value + jnp.sum(point.gradient)), point.value, jnp.nan)
         )
-        point = Point(*once(point[:-1]), point.details)
+        point = once(point._replace(details=None))._replace(details=point.details)
         value, lowest = seen(point, approaching).value, seen(last, approaching).value
         first = state.result.steps < 0
         slack = jnp.where(first, 0, 8 * last.blur + 64 * epsilon(z) * (1 + jnp.abs(last.value)))
@@ -111,6 +111,7 @@ def descend(
         running = ~(reached | stalled | runaway | broken) & (steps < max_steps)
 
         point, memory = seen(point, approaching), state.optimizer
+        extra: dict[str, Any]
         if newton:
             extra = {"curvature": point.curvature, "slack": slack, "box": box}
             if staged:

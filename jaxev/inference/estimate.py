@@ -73,9 +73,16 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
 
     root = linear.root * jnp.sqrt(linear.variance)
     numbers = Estimate(
-        params, params_cov, linear.mean[order.columns], root[order.columns], sensitivity[:, order.columns],
-        inflation, cost, None, None,
-    )  # fmt: skip
+        params,
+        params_cov,
+        linear.mean[order.columns],
+        root[order.columns],
+        sensitivity[:, order.columns],
+        inflation,
+        cost,
+        None,
+        None,
+    )
     numbers = jax.tree.map(lambda leaf: jnp.where(problem.valid, leaf, jnp.nan), numbers)
     return numbers._replace(points=problem.points, status=_status(problem, optimum, determined))
 

@@ -33,10 +33,10 @@ class Grid(NamedTuple):
     """For each dimension, values (or their logarithms) that are equal angles apart."""
     cells: Array
     """How many candidates apart the bounds of each dimension are."""
-    count: Array
-    """A multiple of BLOCK."""
+    candidates: Array
+    """How many: a multiple of BLOCK."""
     resolved: Array
-    rough: Array | None
+    rough: Any
     """Whether the columns have kinks or steps in these parameters; None if they are known not to."""
 
     def place(self, unit: Array) -> Array:

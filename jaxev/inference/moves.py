@@ -74,7 +74,7 @@ def propose(
 
     points = from_axis(grid.place(units), logs)
     starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
-    halves, cancelling = natural, False
+    halves, cancelling = natural, jnp.array(False)
     if can_split(family, problem):
         halves, cancelling = split(family, problem, natural, state.theta, slot)
     starts, hopes = (

@@ -30,7 +30,7 @@ class NewtonState(NamedTuple):
     """How much shorter the next step will be if this one fails."""
 
 
-def solve_free(curvature: Array, rows: Array, free: Array) -> Array:
+def solve_free(curvature: Array, rows: Array | np.ndarray, free: Array | np.ndarray) -> Array:
     """`rows @ inv(curvature)` over the free coordinates that have any curvature, and zero for the rest."""
     free = free & (diagonal(curvature) != 0)
     identity = np.eye(len(curvature), dtype=curvature.dtype)

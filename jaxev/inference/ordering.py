@@ -19,7 +19,7 @@ class Ordering(NamedTuple):
 
 
 def exchangeable(model: BoundModel) -> Iterator[tuple[set[int], list[Parameter]]]:
-    """Each set of terms whose components neither bounds nor a prior tell apart, and the parameters that move with them."""
+    """Each set of terms whose components no bound or prior tells apart, with the parameters that follow them."""
     parameters = model.layout.parameters
     for terms in _linked(model):
         own = [p for p in parameters if p.components and set(p.terms) <= terms]
@@ -32,7 +32,8 @@ def exchangeable(model: BoundModel) -> Iterator[tuple[set[int], list[Parameter]]
 
 def ordering(model: BoundModel, natural: Array) -> Ordering:
     layout = model.layout
-    entries, columns = np.arange(layout.size), np.arange(model.size)
+    entries: Any = np.arange(layout.size)
+    columns: Any = np.arange(model.size)
     for terms, moving in exchangeable(model):
         count = model.blocks[min(terms)].count
         keys = natural[layout.indices(moving[0].name).reshape(count, -1)[:, 0]]

@@ -45,7 +45,8 @@ class Point(NamedTuple):
     z: Array
     value: Array
     gradient: Array
-    curvature: Array | None
+    curvature: Any
+    """None where there are too many parameters."""
     volume: Array
     """The part of the value that has poles: the penalty term."""
     volume_gradient: Array
@@ -225,7 +226,7 @@ def _gauss_newton(
 def _average_information(
     problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening
 ) -> tuple[Array, Array]:
-    """½ wᵢᵀPwⱼ with wᵢ = (∂V/∂zᵢ)Py, where V is the covariance of y. Each w is a noise part plus Φ times a prior part."""
+    """½ wᵢᵀPwⱼ with wᵢ = (∂V/∂zᵢ)Py, for the covariance V of y. Each w is a noise part plus Φ times a prior part."""
     model, layout, solution = problem.model, problem.model.layout, marginal.solution
     of_noise = layout.mask(lambda parameter: not parameter.terms)
     level = model.noise.level(model.values(space.natural(z)))

@@ -23,7 +23,7 @@ def any_lane(flag: Array) -> Array:
 class Pool(NamedTuple):
     """Sums over the valid data sets. Without `valid`, a data set stands alone."""
 
-    valid: Array | None = None
+    valid: Any = None
 
     def sum(self, value: Any) -> Any:
         return value if self.valid is None else lax.psum(jnp.where(self.valid, value, 0), AXIS)
@@ -40,7 +40,7 @@ class Pool(NamedTuple):
         # A data set that is matched exactly, such as one of zeros, has no gradient, so its penalty must not count.
         silent = jnp.where(point.exact, point.volume, 0)
         own = point._replace(value=point.value - silent, volume=point.volume - silent, blur=point.blur**2)
-        summed = jax.tree.map(self.sum, own._replace(z=None, exact=None, details=None))
+        summed = jax.tree.map(self.sum, own._replace(z=0 * own.value, exact=0 * own.value, details=None))
         return summed._replace(z=point.z, blur=jnp.sqrt(summed.blur), exact=point.exact, details=point.details)
 
 

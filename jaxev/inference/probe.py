@@ -31,7 +31,7 @@ def settle(
 ) -> Descent:
     """Descend from z and, while the cost is `rough`, again from wherever a probe along an entry promises better."""
 
-    def attempt(state: tuple[Array, ...]) -> tuple:
+    def attempt(state: tuple) -> tuple:
         turn, idle, start, promising, best = state
         trial = descend(start, promising)
         better = (turn == 0) | ((trial.point.value < best.point.value - 1e-6) & (trial.converged | ~best.converged))
@@ -53,7 +53,7 @@ def _probe(evaluate: Evaluate, point: Point, box: Box, entry: Array, enabled: Ar
     direction = solve_free(point.curvature, axis[None], box.free(point.z, point.gradient))[0]
     direction *= _SPACING * lax.rsqrt(jnp.sum(direction * axis))
 
-    def look(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def look(state: tuple) -> tuple:
         offset, last_value, last_slope, best_offset, lowest = state
         here = evaluate(box.clip(point.z + offset * direction))
         slope = jnp.sum(here.gradient * direction)

@@ -13,7 +13,7 @@ from jaxev.inference.grid import BLOCK, Grid, from_axis, lattice
 from jaxev.inference.point import Slopes, masked
 from jaxev.kernels.marginal import BlockPrior, centred, prior_mean, regress
 from jaxev.kernels.projection import combine, vectors
-from jaxev.kernels.small import UNROLLED, epsilon, matmul, solve_positive
+from jaxev.kernels.small import UNROLLED, add, epsilon, matmul, solve_positive
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
 from jaxev.model.whitening import Whitening
@@ -55,7 +55,7 @@ def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> R
         slopes = Slopes.of(problem, values, whitening, active)
         weights = matmul(slopes.of_column, theta)
         rows, entries = vectors(slopes.rows), slopes.of_entry[model.layout.basis]
-        columns += [sum(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
+        columns += [add(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
         priors += (BlockPrior.uniform(len(entries), y.dtype),)
     found = regress(columns, [y[None]], priors, coarse=True)
     residual = y - combine(found.coefficients[0], columns)
@@ -89,13 +89,13 @@ def scan(
 
     def score(block: Array, state: tuple[Shortlist, Array]) -> tuple[Shortlist, Array]:
         kept, binned = state
-        units = lattice((block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.count.astype(dtype), len(logs))
+        units = lattice((block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.candidates.astype(dtype), len(logs))
         points = from_axis(grid.place(units), logs)
         candidates = jax.vmap(
             lambda point: family.candidate(model, problem.inputs.terms, problem.y, values, slot, point)
         )(points)
         cross, own = rest.whitening.products(rest.rows, candidates)
-        falls = jax.vmap(lambda *products: _fall(*products, known, amplitudes))(
+        falls = jax.vmap(lambda products, pull: _fall(products, pull, known, amplitudes))(
             _beyond(rest.root, cross[:-1], own), cross[-1]
         )
         inside = jnp.all((points >= model.low[entries]) & (points <= model.high[entries]), axis=1)
@@ -106,7 +106,7 @@ def scan(
         return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains])), binned
 
     empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), *jnp.full((2, KEPT), -jnp.inf, dtype))
-    return lax.fori_loop(0, grid.count // BLOCK, score, (empty, jnp.zeros(bins, dtype)))
+    return lax.fori_loop(0, grid.candidates // BLOCK, score, (empty, jnp.zeros(bins, dtype)))
 
 
 def _beyond(root: Array, cross: Array, own: Array) -> Array:
@@ -115,15 +115,15 @@ def _beyond(root: Array, cross: Array, own: Array) -> Array:
         inside = matmul(root.T, cross.reshape(len(root), -1)).reshape(cross.shape)
         spanned = jnp.sum(inside[..., None] * inside[..., None, :], axis=0)
     else:
-        rows = [sum(weights[i] * cross[i] for i in range(len(root))) for weights in root.T]
-        spanned = sum(row[..., None] * row[..., None, :] for row in rows)
+        rows = [add(weights[i] * cross[i] for i in range(len(root))) for weights in root.T]
+        spanned = add(row[..., None] * row[..., None, :] for row in rows)
     # The ridge makes a candidate that the others already span worth nothing.
     return own * (1 + 1e4 * epsilon(own) * np.eye(own.shape[-1], dtype=own.dtype)) - spanned
 
 
 def _fall(products: Array, pull: Array, known: np.ndarray, amplitudes: Array) -> Array:
     """How far the RSS falls when a candidate's columns join, with the `known` ones at their amplitudes."""
-    identity, fall = np.eye(len(pull), dtype=pull.dtype), 0.0
+    identity, fall = np.eye(len(pull), dtype=pull.dtype), jnp.zeros((), pull.dtype)
     if known.any():
         offset = jnp.where(known, amplitudes, 0)
         shift = matmul(products, offset)

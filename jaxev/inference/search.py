@@ -152,7 +152,12 @@ def _run(
 
         def attempt(carry: tuple[Array, _Run]) -> tuple[Array, _Run]:
             rank, state = carry
-            options = {"tolerance": _TOLERANCE, "max_steps": _STEPS, "enabled": hopeful(carry), "coarse": True}
+            options: dict[str, Any] = {
+                "tolerance": _TOLERANCE,
+                "max_steps": _STEPS,
+                "enabled": hopeful(carry),
+                "coarse": True,
+            }
             point, _, _, merged = descend(basin, moves.z[rank], space.box, **options)
             notes, lowest = state.notes, state.placement.value
             if bins:
@@ -177,4 +182,5 @@ def _run(
 
 
 def _note(notes: Notes, row: Any, *entry: Array) -> Notes:
-    return Notes(*(table.at[row].set(value) for table, value in zip(notes, entry, strict=False)), notes.gains)
+    z, values, curvatures = (table.at[row].set(value) for table, value in zip(notes, entry, strict=False))
+    return Notes(z, values, curvatures, notes.gains)

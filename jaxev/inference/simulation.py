@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.inference.newton import solve_free
-from jaxev.kernels.projection import combine, inner
+from jaxev.kernels.projection import combine, inflation, project
 from jaxev.kernels.small import diagonal
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
@@ -19,9 +18,9 @@ _EXACT_ROWS, _PROBES = 2048, 64
 
 
 class Truth(NamedTuple):
-    params: Array
+    params: Any
     """The layout's entries as users see them."""
-    theta: Array
+    theta: Any
 
 
 def _values(problem: Problem, params: Array) -> Values:
@@ -51,9 +50,11 @@ def cramer_rao(problem: Problem, truth: Truth) -> Truth:
         errors = model.noise.information(_curve(problem, truth)) ** -0.5
         return cramer_rao(problem._replace(model=model.replace(noise=White(1.0)), yerr=errors), truth)
     whitening, level = problem.whitening(values), model.noise.level(values)
-    jacobian = jax.jacfwd(lambda truth: _curve(problem, truth))(truth)
-    white = whitening.whiten(jnp.concatenate(jacobian, axis=1).T)
-    information = inner(white, white) / level
+    known = np.repeat([isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks]).astype(bool)
+    in_curve = np.concatenate([model.layout.basis, ~known])
+    jacobian = jnp.concatenate(jax.jacfwd(lambda truth: _curve(problem, truth))(truth), axis=1).T[in_curve]
+    factor, inverse, *_ = project([whitening.whiten(jacobian)], [problem.y[None]])
+    of_curve = jnp.where(inflation(factor, inverse) < 1e26, level * jnp.sum(inverse**2, axis=1), jnp.inf)
 
     # The information in the noise is the curvature of the expected cost, which needs white vectors whose outer
     # products average to the identity. For independent noise only the diagonal matters, so one vector is exact.
@@ -69,9 +70,7 @@ def cramer_rao(problem: Problem, truth: Truth) -> Truth:
         other, ratio = problem.whitening(moved), model.noise.level(moved) / level
         return other.log_det + problem.points / 2 * jnp.log(ratio) + jnp.sum(other.whiten(noises) ** 2) / (2 * ratio)
 
-    information = information.at[np.ix_(of_noise, of_noise)].set(jax.hessian(expected_cost)(truth.params[of_noise]))
-    known = np.repeat([isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks]).astype(bool)
-    free = jnp.asarray(np.concatenate([np.ones(model.layout.size, bool), ~known]))
-    bound = diagonal(solve_free(information, jnp.eye(len(free), dtype=dtype), free))
-    bound = jnp.where(free & ~((bound > 0) & (bound * diagonal(information) < 1e13)), jnp.inf, bound)
+    bound = jnp.concatenate([jnp.full(model.layout.size, jnp.inf), jnp.zeros(model.size)]).at[in_curve].set(of_curve)
+    information = jax.hessian(expected_cost)(truth.params[of_noise])
+    bound = bound.at[of_noise].set(jnp.nan_to_num(diagonal(jnp.linalg.inv(information)), nan=jnp.inf, posinf=jnp.inf))
     return Truth(*jnp.split(bound, [model.layout.size]))

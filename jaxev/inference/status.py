@@ -31,7 +31,7 @@ def count_statuses(statuses: Any) -> dict[Status, int]:
 
 _MESSAGES = {
     Status.OK: "The fit reached a regular optimum.",
-    Status.EXACT_FIT: "The model matches the data to rounding, so a tuned noise level and its error bars are rounding too.",
+    Status.EXACT_FIT: "The model matches the data to rounding, so a tuned noise level is rounding too.",
     Status.AT_BOUND: (
         "A parameter ended on a bound, so the optimum probably lies beyond it and its error bar is one-sided. "
         "Widen the bounds, or fix the parameter."

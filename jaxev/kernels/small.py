@@ -1,6 +1,8 @@
 """Linear algebra that stays fast under `vmap` on tiny matrices, where library calls do not."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import TypeVar
 
 import jax
@@ -19,13 +21,18 @@ def epsilon(array: Array) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
+def add(arrays: Iterable[Array]) -> Array:
+    """A sum written out term by term, which XLA fuses with what is around it."""
+    return reduce(operator.add, arrays)
+
+
 def select(condition: Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
 def once(values: T) -> T:
-    """The values, computed once. XLA would copy their cheap arithmetic into every use, which slows compiler and code."""
+    """The values, computed once. XLA would copy their arithmetic into every use, which slows compiler and code."""
     return lax.optimization_barrier(values)
 
 
@@ -35,7 +42,7 @@ def varying(state: T, like: Array) -> T:
 
 
 def replace_if(needed: Array, compute: Callable[..., T], default: T, *operands: object) -> T:
-    """`compute(*operands)` if needed. Unlike `lax.cond`, it is skipped when no lane of a `vmap` needs it."""
+    """`compute(*operands)` if needed. Unlike `lax.cond`, it is skipped if no lane of a `vmap` needs it."""
 
     def body(state: tuple[Array, T]) -> tuple[Array, T]:
         # The barrier ties the work to the loop's state, so that the compiler cannot hoist it out.
@@ -45,7 +52,7 @@ def replace_if(needed: Array, compute: Callable[..., T], default: T, *operands: 
     return lax.while_loop(lambda state: state[0], body, (needed, default))[1]
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Array | np.ndarray, b: Array | np.ndarray) -> Array:
     """`a @ b` for vectors and matrices, at full precision."""
     if min(a.size, b.size) > UNROLLED**2 or max(a.size, b.size) > 4096:
         return jnp.matmul(a, b, precision="highest")

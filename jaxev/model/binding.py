@@ -96,6 +96,8 @@ def bind(
     names = Names({name: as_start(value, f"init[{name!r}]") for name, value in (init or {}).items()}, integrating)
     blocks = tuple(_block(term, index, one.terms[index], rows, names) for index, (term, _) in enumerate(met))
     noise = names.refer(noise, "", ())
+    if "theta" in names.found:
+        raise ValueError('"theta" names the coefficients: give the parameter another keyword')
     if unknown := names.starts.keys() - names.found.keys():
         raise ValueError(f"init names {sorted(unknown)}, but the free parameters are {list(names.found)}")
     _check_noise(noise, one.noise, rows, names)
@@ -152,8 +154,6 @@ class Names:
         free: Free = part.params[keyword]
         same = [n for n, (_, other) in self.found.items() if other is free and n.split(".")[-1] == keyword]
         name = same[0] if same else prefix + keyword
-        if name == "theta":
-            raise ValueError('"theta" names the coefficients: give the parameter another keyword')
         if name in self.starts:
             for leaf in jax.tree.leaves(self.starts[name]):
                 free.check(leaf, f"init[{name!r}]")
@@ -217,6 +217,7 @@ def _describe(part: Term | Prior | Noise, keyword: str, name: str, terms: tuple,
     if isinstance(part, Covariance) and part.fn is None:
         role = Role.MATRIX
     count = part.count if isinstance(part, Term) and not free.tied else None
+    structure: Any
     leaves, structure = jax.tree.flatten(0 if start is None else start)
     if structure.num_nodes > 1:
         if count is not None or free.low.ndim or free.high.ndim:
@@ -235,7 +236,7 @@ def _describe(part: Term | Prior | Noise, keyword: str, name: str, terms: tuple,
 
 
 def _shape(free: Free, name: str, count: int | None, required: tuple[int, ...] | None) -> tuple[int, ...]:
-    shape = np.broadcast_shapes(free.low.shape, free.high.shape, np.shape(free.init))
+    shape = np.broadcast_shapes(free.low.shape, free.high.shape, getattr(free.init, "shape", ()))
     if count is not None:
         required = (count, *shape[1:])
     if required is None:

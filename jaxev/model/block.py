@@ -14,7 +14,7 @@ from jaxev.model.part import Part, Ref, Values
 from jaxev.model.term import Term
 
 _SEPARATE = 6
-"""Up to this many components are evaluated one by one, which runs faster; more share a `vmap`, which compiles faster."""
+"""Up to this many components run one by one, which is faster; more share a `vmap`, which compiles faster."""
 
 
 class Slope(NamedTuple):

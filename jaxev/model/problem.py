@@ -31,11 +31,11 @@ class System(NamedTuple):
 class Reduced(NamedTuple):
     """What a fit needs of data whose whitened columns no parameter changes."""
 
-    vectors: Array
+    vectors: Any
     """Shorter vectors with the inner products of the columns and y."""
-    log_det: Array
-    points: Array
-    sound: Array
+    log_det: Any
+    points: Any
+    sound: Any
 
 
 class Marginal(NamedTuple):
@@ -60,7 +60,7 @@ class Problem(NamedTuple):
     """The system in M + 1 rows, when no parameter changes it."""
 
     @classmethod
-    def of(cls, model: BoundModel, inputs: Inputs, y: Array, yerr: Array | None, complete: bool = False) -> "Problem":
+    def of(cls, model: BoundModel, inputs: Any, y: Array, yerr: Array | None, complete: bool = False) -> "Problem":
         """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
         inputs, known = without_gaps(inputs, len(y))

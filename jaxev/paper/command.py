@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from jaxev import Study
-from jaxev.drivers.table import table
+from jaxev.drivers.table import Table
 from jaxev.paper import bumps, figures, mean
 
 _WIDTHS = [10.0, 100.0, 1000.0, 10000.0]
@@ -82,12 +82,15 @@ def _study_text(report: dict[str, Any]) -> str:
     titles = {"mse": "MSE", "mse_error": "Monte Carlo error", "bound": "Cramer-Rao bound", "paper": "paper"}
     rows = [report["theta"], report["center"]]
     columns = {title: ["-" if row[key] is None else f"{row[key]:.4f}" for row in rows] for key, title in titles.items()}
-    return (
+    title = (
         f"Section 6.2: {report['trials']} trials with the basis {bumps.READINGS[report['basis']].formula}, "
-        f"from bounds alone; {report['failed']} failed\n{table(['theta', 'alpha'], columns)}\n"
-        "The MSE is per component. No reading of the paper's basis gives both of its figures.\n"
-        f"{report['seconds']:.1f} s on {report['device']}, compilation included\n"
+        f"from bounds alone; {report['failed']} failed"
     )
+    notes = [
+        "The MSE is per component. No reading of the paper's basis gives both of its figures.",
+        f"{report['seconds']:.1f} s on {report['device']}, compilation included",
+    ]
+    return Table(title, ["theta", "alpha"], columns, notes).text() + "\n"
 
 
 def _mean_text(report: dict[str, Any]) -> str:
@@ -100,10 +103,9 @@ def _mean_text(report: dict[str, Any]) -> str:
         "log_bayes_factor": "log Bayes factor",
     }
     limits = {title: [f"{value:.2f}" for value in widening[key]] for key, title in titles.items()}
-    lines = [
-        "Table 2: estimates of the noise variance",
-        table([f"y = (-{a:g}, {a:g})" for a in variances["a"]], estimates),
-        f"\nSections 3.1 and 5.4.4: as a prior widens, Z tends to zero and not to S (log S = {widening['log_area']:.2f})",
-        table([f"width {width:g}" for width in widening["width"]], limits),
+    title = f"Sections 3.1 and 5.4.4: as a prior widens, Z tends to 0, not to S (log S = {widening['log_area']:.2f})"
+    parts = [
+        Table("Table 2: estimates of the noise variance", [f"y = ±{a:g}" for a in variances["a"]], estimates).text(),
+        Table(title, [f"width {width:g}" for width in widening["width"]], limits).text(),
     ]
-    return "\n".join(lines + ["\nFigures: " + ", ".join(report["figures"])] * bool(report["figures"]))
+    return "\n\n".join(parts + ["Figures: " + ", ".join(report["figures"])] * bool(report["figures"]))

@@ -56,7 +56,9 @@ def figure_2(reading: str, seed: int) -> Any:
 def figure_3(result: Study) -> Any:
     assert result.estimates is not None
     figure, panels = _panels(2)
-    for axes, name, values, truth in zip(panels, "₁₂", result.estimates["center"].T, bumps.TRUTH["center"], strict=True):
+    for axes, name, values, truth in zip(
+        panels, "₁₂", result.estimates["center"].T, bumps.TRUTH["center"], strict=True
+    ):
         axes.hist(values[np.isfinite(values)], bins=60)
         axes.axvline(truth, color="C1", linestyle="--", label="truth")
         axes.set(xlabel=f"estimate of α{name}", ylabel="trials")

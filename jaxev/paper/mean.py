@@ -42,7 +42,9 @@ def widening_gaussian(scales: Any) -> Widening:
         each = jax.vmap(lambda scale, sigma: cost_terms(ONES, Y, sigma, scale**2, PRIOR_MEAN), (0, None))
         narrow, wide = (np.array(each(scales, sigma)) for sigma in (1.0, 4.0))
     areas = -neg_log_area(ONES, Y, 1), -neg_log_area(ONES, Y, 4)
-    return Widening(scales, -narrow.sum(0), *narrow[:2], wide.sum(0) - narrow.sum(0), areas[0], areas[0] - areas[1])
+    return Widening(
+        scales, -narrow.sum(0), narrow[0], narrow[1], wide.sum(0) - narrow.sum(0), areas[0], areas[0] - areas[1]
+    )
 
 
 def _log_likelihood(theta: jax.Array) -> jax.Array:

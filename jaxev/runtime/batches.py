@@ -16,6 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxev.runtime.compilation import program
+from jaxev.runtime.processes import across_processes
 
 _CPU_LANES, _CPU_POINTS, _CPU_ELEMENTS = 64, 2**14, 2**22
 _ACCELERATOR_LANES, _ACCELERATOR_ELEMENTS = 2**17, 2**28
@@ -41,7 +42,9 @@ def chunk_size(total: int, points: int, elements: int) -> int:
 class Job:
     """`fn(common, member, static)` for each member of a batch. Make and run it in 64-bit mode.
 
-    Making it starts the compiler, and needs only the shapes and types of the arrays.
+    Making it starts the compiler, and needs only the shapes and types of the arrays. `chunk` members
+    share a `vmap`, whose axis is `axis_name`. Unless they are `together`, as members of one sum, the
+    batch is spread over all local devices, and over the processes of `jax.distributed`.
     """
 
     def __init__(
@@ -52,17 +55,21 @@ class Job:
         static: Hashable,
         chunk: int = 1,
         axis_name: Hashable = None,
+        together: bool = False,
     ):
         (fixed, outer), (lanes, inner) = jax.tree.flatten(common), jax.tree.flatten(batched)
-        self.total, self.chunk, self.depth = lanes[0].shape[0] if lanes else 1, chunk, 1
-        if jax.default_backend() == "cpu" and chunk > 1:
+        self.total = lanes[0].shape[0] if lanes else 1
+        self.spread = self.total > 1 and not together
+        self.devices = tuple(jax.local_devices()) if self.spread else ()
+        self.chunk, self.depth = chunk * max(len(self.devices), 1), 1
+        if jax.default_backend() == "cpu" and chunk > 1 and not together:
             chunk_bytes = 8 * chunk * sum(math.prod(leaf.shape[1:]) for leaf in lanes)
             self.depth = min(max(_BLOCK_BYTES // max(chunk_bytes, 1), 1), _BLOCK_CHUNKS)
         shapes = (
             tuple((np.shape(leaf), getattr(leaf, "dtype", float)) for leaf in fixed),
-            tuple(((self.depth, chunk, *leaf.shape[1:]), leaf.dtype) for leaf in lanes),
+            tuple(((self.depth, self.chunk, *leaf.shape[1:]), leaf.dtype) for leaf in lanes),
         )
-        self.program = program(fn, static, axis_name, (outer, inner), *shapes)
+        self.program = program(fn, static, axis_name, (outer, inner), shapes, self.devices * (len(self.devices) > 1))
 
     def blank(self) -> Any:
         """A stand-in for the result, with its shapes and types, from which to make the next job."""
@@ -71,13 +78,23 @@ class Job:
 
     def run(self, common: Any, batched: Any, progress: tqdm | None = None, share: float = 1) -> Any:
         """The results, stacked, in NumPy. Each member advances the progress bar by `share`."""
-        code, total, chunk, depth = self.program, self.total, self.chunk, self.depth
         fixed = [np.asarray(leaf) if isinstance(leaf, float) else leaf for leaf in jax.tree.leaves(common)]
-        lanes, executable = jax.tree.leaves(batched), code.executable.result()
-        table = np.empty((total, sum(leaf.size for leaf in code.results)))
-        chunks = -(-total // chunk)
-        workers = min(chunks, _cores() if jax.default_backend() == "cpu" else 2)
-        fixed = jax.device_put(fixed) if chunks > depth else fixed
+        lanes = jax.tree.leaves(batched)
+
+        def rows(first: int, last: int) -> np.ndarray:
+            return self._rows(fixed, lanes, first, last, progress, share * self.total / max(last - first, 1))
+
+        divided = self.spread and jax.process_count() > 1
+        return self.program.unpack(across_processes(rows, self.total, fixed, lanes) if divided else rows(0, self.total))
+
+    def _rows(self, fixed: list, lanes: list, first: int, last: int, progress: tqdm | None, share: float) -> np.ndarray:
+        code, chunk, depth = self.program, self.chunk, self.depth
+        executable = code.executable.result()
+        table = np.empty((last - first, sum(leaf.size for leaf in code.results)))
+        chunks = -(-len(table) // chunk)
+        workers = min(chunks, -(-_cores() // max(len(self.devices), 1)) if jax.default_backend() == "cpu" else 2)
+        if chunks > depth or code.placement:
+            fixed = jax.device_put(fixed, code.placement and code.placement[0])
         taken, lock = 0, threading.Lock()
 
         def work() -> bool:
@@ -88,19 +105,21 @@ class Job:
                 start, taken = taken * chunk, taken + used
             if not used:
                 return False
-            stop, began = min(start + used * chunk, total), time.perf_counter()
+            stop, began = min(start + used * chunk, len(table)), time.perf_counter()
             with jax.enable_x64(True):
-                block = [_block(leaf, start, stop, depth, chunk) for leaf in lanes]
-                table[start:stop] = np.asarray(executable(fixed, block, np.int32(used)))[: stop - start]
+                block = [_block(leaf, first + start, first + stop, depth, chunk) for leaf in lanes]
+                block = jax.device_put(block, code.placement[1]) if code.placement else block
+                results = np.asarray(executable(fixed, block, np.int32(used)))
+            table[start:stop] = results.reshape(depth * chunk, table.shape[1])[: stop - start]
             code.chunk_seconds = (time.perf_counter() - began) / used + 1e-9
             if progress is not None:
                 with lock:
                     progress.update((stop - start) * share)
             return True
 
-        if total:
+        if chunks:
             _repeat_on_threads(work, workers)
-        return code.unpack(table)
+        return table
 
 
 def map_batch(fn: Callable[[Any, Any, Any], Any], common: Any, batched: Any, static: Hashable, chunk: int = 1) -> Any:

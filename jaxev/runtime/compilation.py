@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _KEPT = 48
@@ -32,6 +34,8 @@ class Program:
 
     executable: Future
     """Takes the common arrays, the batched ones with axes (chunks, lanes, ...), and how many chunks are in use."""
+    placement: Any
+    """Where those go, if there are several devices."""
     structure: Any
     results: list
     chunk_seconds: float = np.inf
@@ -48,9 +52,13 @@ class Program:
 
 @lru_cache(maxsize=_KEPT)
 def program(
-    fn: Callable, static: Hashable, axis_name: Hashable, structures: Any, common: tuple, batched: tuple
+    fn: Callable, static: Hashable, axis_name: Hashable, structures: Any, shapes: tuple, devices: tuple
 ) -> Program:
-    """Start to compile `fn(common, member, static)`, given the structures of the first two and each leaf's shape and type."""
+    """Start to compile `fn(common, member, static)`, given the structures of the first two and their leaves' shapes.
+
+    The lanes of each chunk are divided among the devices, each of which then works alone: automatic
+    sharding would keep them in lockstep.
+    """
     found: list = []
 
     def packed(common: list, member: list) -> Array:
@@ -67,17 +75,21 @@ def program(
 
     def block(common: list, chunks: list, used: Array) -> Array:
         if not chunks or len(chunks[0]) == 1:
-            return chunk(common, [leaf[0] for leaf in chunks])
+            return chunk(common, [leaf[0] for leaf in chunks])[None]
         one = chunk.eval_shape(common, [leaf[0] for leaf in chunks])
         table = jnp.zeros((len(chunks[0]), *one.shape), one.dtype)
-        table = lax.fori_loop(0, used, lambda i, t: t.at[i].set(chunk(common, [c[i] for c in chunks])), table)
-        return table.reshape(-1, table.shape[-1])
+        return lax.fori_loop(0, used, lambda i, t: t.at[i].set(chunk(common, [c[i] for c in chunks])), table)
 
+    run, placement = jax.jit(block), None
+    if len(devices) > 1:
+        mesh, specs = Mesh(np.array(devices), ("devices",)), (P(), P(None, "devices"), P())
+        placement = tuple(NamedSharding(mesh, spec) for spec in specs)
+        divided = jax.shard_map(block, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+        run = jax.jit(divided, in_shardings=placement)
     options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    shapes = ([jax.ShapeDtypeStruct(*leaf) for leaf in group] for group in (common, batched))
-    lowered = jax.jit(block).lower(*shapes, np.int32(0))
+    lowered = run.lower(*([jax.ShapeDtypeStruct(*leaf) for leaf in group] for group in shapes), np.int32(0))
     # XLA compiles on one core, so the programs of one call are compiled side by side.
     compiler = ThreadPoolExecutor(1)
     executable = compiler.submit(jax.enable_x64(True)(lowered.compile), options)
     compiler.shutdown(wait=False)
-    return Program(executable, *found)
+    return Program(executable, placement, *found)

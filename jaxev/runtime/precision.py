@@ -40,9 +40,9 @@ def in_precision(compute: Callable[[np.dtype], T], arguments: Any, dtype: Any) -
     too_narrow = dtype == np.float64 and jax.dtypes.canonicalize_dtype(dtype) != dtype
     if too_narrow and is_traced(arguments):
         raise TypeError(_ADVICE)
-    with jax.enable_x64(too_narrow or jax.dtypes.canonicalize_dtype(float) == np.float64):
-        with jax.default_matmul_precision("highest"):
-            result = compute(dtype)
+    wide = too_narrow or jax.dtypes.canonicalize_dtype(float) == np.float64
+    with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
+        result = compute(dtype)
     if not is_traced(result):
         return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)
     if too_narrow:

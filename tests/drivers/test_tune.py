@@ -50,5 +50,5 @@ def test_derivatives_with_a_variance_at_zero(x64):
 def test_cost_names_what_is_wrong():
     with pytest.raises(ValueError, match="lacks the free parameter 'center'"):
         cost(bumps(1.0), {}, X, Y[0])
-    with pytest.raises(ValueError, match="jax.vmap"):
+    with pytest.raises(ValueError, match="vmap"):
         cost(bumps(1.0), {"center": [0, 1]}, X, Y)

@@ -37,7 +37,12 @@ CASES = {
     "eight peaks, some overlapping": (
         Model(terms.gaussian_peaks(count=8, center=Free(0, 100), fwhm=Free(1, 15)), terms.polynomial(1)),
         np.linspace(0, 100, 400),
-        {"center": [10, 14, 30, 45, 49, 66, 80, 92], "fwhm": [3, 4, 8, 2, 5, 3, 10, 2], "theta": [20, 30, 40, 10, 30, 8, 50, 9, 1, 0.02], "sigma": 0.2},
+        {
+            "center": [10, 14, 30, 45, 49, 66, 80, 92],
+            "fwhm": [3, 4, 8, 2, 5, 3, 10, 2],
+            "theta": [20, 30, 40, 10, 30, 8, 50, 9, 1, 0.02],
+            "sigma": 0.2,
+        },
     ),
     "a weak peak beside a huge one": (
         Model(terms.lorentzian_peaks(count=2, center=Free(0, 100), fwhm=Free(0.5, 50, tied=True))),
@@ -54,7 +59,7 @@ CASES = {
         2.45e6 + np.sort(np.random.default_rng(0).uniform(0, 60, 90) + 365 * (np.arange(90) % 3)),
         {"frequency": [0.2137, 1.311], "theta": [3, 1, -1, 1, 5], "sigma": 0.5},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.filterwarnings("ignore::jaxev.FitWarning")

@@ -26,9 +26,9 @@ class Target(NamedTuple):
 
 
 class Budget(NamedTuple):
-    tolerance: Array
+    tolerance: Any
     """The standard error of the logarithm at which to stop."""
-    most: Array
+    most: Any
     """Draws."""
 
 
@@ -48,7 +48,7 @@ class Integral(NamedTuple):
 class _Sums(NamedTuple):
     """Of the weights, each over exp(peak)."""
 
-    count: Array
+    draws: Array
     peak: Array
     first: Array
     second: Array
@@ -58,7 +58,7 @@ class _Sums(NamedTuple):
 
     @property
     def error(self) -> Array:
-        return jnp.sqrt(jnp.maximum(self.second / self.first**2 - 1 / self.count, 0))
+        return jnp.sqrt(jnp.maximum(self.second / self.first**2 - 1 / self.draws, 0))
 
 
 def seeds_of(key: Array, count: int) -> Array:
@@ -70,7 +70,7 @@ def importance_sample(
 ) -> tuple[Integral, Proposal]:
     """The draws that the proposal learns from are not counted, so the estimate is unbiased."""
 
-    def step(state: tuple[Array, Array, Proposal, _Sums]) -> tuple[Array, Array, Proposal, _Sums]:
+    def step(state: tuple[Array, Array, Proposal, _Sums]) -> tuple:
         turn, learning, proposal, sums = state
         keys = jax.random.split(jax.random.fold_in(key, turn), 3)
         positions, seeds = draw(proposal, target.groups, keys[0], BLOCK), seeds_of(keys[1], BLOCK)
@@ -97,15 +97,15 @@ def importance_sample(
 
     def unfinished(state: tuple[Array, Array, Proposal, _Sums]) -> Array:
         sums = state[-1]
-        done = (sums.count >= 2 * BLOCK) & (sums.error <= budget.tolerance) & (sums.first**2 >= 2 * kept * sums.second)
-        return enabled & ~done & (sums.count < budget.most)
+        done = (sums.draws >= 2 * BLOCK) & (sums.error <= budget.tolerance) & (sums.first**2 >= 2 * kept * sums.second)
+        return enabled & ~done & (sums.draws < budget.most)
 
     zero = jnp.zeros((), proposal.centres.dtype)
     positions, seeds = jnp.zeros((kept, proposal.centres.shape[1]), zero.dtype), jnp.zeros(kept, jnp.uint32)
     sums = _Sums(zero, zero - 1e300, zero, zero, zero - jnp.inf, positions, seeds)
     _, _, proposal, sums = lax.while_loop(unfinished, step, (jnp.array(0), jnp.array(True), proposal, sums))
-    reliable = (1 < _LARGEST_SHARE * sums.first) & (sums.error <= jnp.maximum(0.05, budget.tolerance))
-    log_value, log_cut = (v - jnp.log(sums.count) for v in (sums.peak + jnp.log(sums.first), sums.log_cut))
+    reliable = (1 / sums.first < _LARGEST_SHARE) & (sums.error <= jnp.maximum(0.05, budget.tolerance))
+    log_value, log_cut = (v - jnp.log(sums.draws) for v in (sums.peak + jnp.log(sums.first), sums.log_cut))
     effective = sums.first**2 / sums.second
     return Integral(log_value, sums.error, reliable, effective, log_cut, sums.positions, sums.seeds), proposal
 
@@ -118,7 +118,7 @@ def _add(sums: _Sums, log_weights: Array, log_cut: Array, positions: Array, seed
     shares = jax.random.uniform(key, (len(sums.seeds),), weights.dtype) * first / jnp.sum(weights)
     chosen, replaced = pick(jnp.cumsum(weights), shares), shares < 1
     return _Sums(
-        sums.count + BLOCK,
+        sums.draws + BLOCK,
         peak,
         first,
         sums.second * fade**2 + jnp.sum(weights**2),

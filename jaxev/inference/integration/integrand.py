@@ -67,8 +67,8 @@ def axes_of(problem: Problem, start: Array) -> Axes:
             block.prior.pool(squares[~flat_mask((prior,))], parameter.shape)
         )
         if parameter.role is Role.MATRIX:
-            rows, columns = np.tril_indices(len(width))
-            width = jnp.where(rows == columns, width[rows], width[rows] / width[columns])
+            rows, sides = np.tril_indices(len(width))
+            width = jnp.where(rows == sides, width[rows], width[rows] / width[sides])
         typical = typical.at[entries].set(width)
     return Axes(layout, model.low, model.high, typical)
 

@@ -105,7 +105,7 @@ def marginalise(
 ) -> tuple[Outcome, Modes]:
     """By importance sampling, which also returns the proposal that it has learnt; or, from that, by tempering."""
     model, start = problem.model, neutral(problem.model, given)
-    axes = axes_of(problem, start)
+    axes, key = axes_of(problem, start), _own_key(problem, key)
     problem = problem.compress(model.values(start))
     at_mode = evaluate(problem, axes.natural(modes.mode), None)
     solution = at_mode.marginal.solution
@@ -133,6 +133,13 @@ def marginalise(
     return conclude(integral, axes, problem.valid, degenerate), modes._replace(
         proposal=proposal if model.layout.size else None
     )
+
+
+def _own_key(problem: Problem, key: Array) -> Array:
+    """Different for different data, so that their errors are independent, but the same in any batch and any units."""
+    marks = np.random.default_rng(0).integers(2**32, size=min(len(problem.y) - 1, 256), dtype=np.uint32)
+    rises = jnp.diff(problem.y[: len(marks) + 1]) > 0
+    return jax.random.fold_in(key, jnp.sum(jnp.where(rises, marks, 0), dtype=jnp.uint32))
 
 
 def conclude(integral: Integral, axes: Axes, valid: Array, degenerate: Array) -> Outcome:

@@ -19,7 +19,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from jaxev.inference.grid import Grid
-from jaxev.kernels.small import diagonal, invert_upper, matmul
+from jaxev.kernels.small import add, diagonal, invert_upper, matmul
 
 _DOF = 7
 _WIDE = 10.0
@@ -63,10 +63,10 @@ def _student(gaps: Array, roots: Array) -> Array:
     """Log densities, for gaps of shape (draws, clouds, dimensions)."""
     size = gaps.shape[-1]
     inverses = jax.vmap(invert_upper)(roots)
-    if size > 8:
+    if not 0 < size <= 8:
         squares = jnp.sum(jnp.einsum("nci,cij->ncj", gaps, inverses) ** 2, axis=-1)
     else:
-        squares = sum(sum(gaps[..., i] * inverses[:, i, j] for i in range(j + 1)) ** 2 for j in range(size))
+        squares = add(add(gaps[..., i] * inverses[:, i, j] for i in range(j + 1)) ** 2 for j in range(size))
     constant = math.lgamma((_DOF + size) / 2) - math.lgamma(_DOF / 2) - size / 2 * math.log(_DOF * math.pi)
     return constant - jnp.sum(jnp.log(jax.vmap(diagonal)(roots)), 1) - (_DOF + size) / 2 * jnp.log(1 + squares / _DOF)
 
@@ -121,16 +121,16 @@ def scatter_densities(scatter: Scatter, points: Array) -> Array:
     own = scatter.histograms.T[jnp.minimum((unit * bins).astype(int), bins - 1)]
     own *= anywhere * (bins * (scatter.high[0] - scatter.low[0]) / stretch)[..., None]
     parts = near, wide, own, jnp.mean(own, axis=-1, keepdims=True), anywhere
-    return sum(weight * part for weight, part in zip(jnp.exp(scatter.log_weights).T, parts, strict=True))
+    return add(weight * part for weight, part in zip(jnp.exp(scatter.log_weights).T, parts, strict=True))
 
 
 def _permanent(matrix: Array) -> Array:
     """The sum over all ways to give the rows distinct columns, on the last two axes."""
     size = matrix.shape[-1]
-    partial = {(): jnp.ones((), matrix.dtype)}
+    partial: dict[tuple, Array] = {(): jnp.ones((), matrix.dtype)}
     for row in range(size):
         partial = {
-            used: sum(partial[tuple(c for c in used if c != last)] * matrix[..., row, last] for last in used)
+            used: add(partial[tuple(c for c in used if c != last)] * matrix[..., row, last] for last in used)
             for used in combinations(range(size), row + 1)
         }
     return partial[tuple(range(size))]
@@ -139,7 +139,7 @@ def _permanent(matrix: Array) -> Array:
 def draw(proposal: Proposal, groups: tuple[Group, ...], key: Array, count: int) -> Array:
     clouds, size = proposal.centres.shape
     keys, dtype = jax.random.split(key, 2 + len(groups)), proposal.centres.dtype
-    which = pick(jnp.cumsum(jnp.exp(proposal.log_weights)), jax.random.uniform(keys[0], count, dtype))
+    which = pick(jnp.cumsum(jnp.exp(proposal.log_weights)), jax.random.uniform(keys[0], (count,), dtype))
     steps = _students(keys[1], (count, size), dtype)
     if size > 8:
         offsets = jnp.take_along_axis(jnp.einsum("ni,cij->ncj", steps, proposal.roots), which[:, None, None], 1)[:, 0]
