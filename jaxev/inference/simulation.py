@@ -1,6 +1,6 @@
 """Data drawn from a model, and the Cramér–Rao bound on what they can tell."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
