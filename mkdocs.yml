@@ -1,0 +1,48 @@
+site_name: jaxev
+site_description: Fit and compare models that are linear in some parameters, on JAX
+theme:
+  name: readthedocs
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Guide:
+      - models.md
+      - criteria.md
+      - search.md
+      - errors.md
+      - selection.md
+      - status.md
+      - data.md
+      - migrating.md
+      - paper.md
+  - Running:
+      - precision.md
+      - performance.md
+      - scaling.md
+  - Reference:
+      - api.md
+      - architecture.md
+      - extending.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            show_signature_annotations: false
+            merge_init_into_class: true
+            members_order: source
+            heading_level: 3
+            filters: ["!^_", "!^(meet|of|with_params)$"]
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
