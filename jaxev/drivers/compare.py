@@ -8,14 +8,17 @@ import numpy as np
 
 from jaxev.drivers.comparable import require_comparable
 from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration
+from jaxev.drivers.export import dataset, frame, plots, status_names, variables
 from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.labels import Labels
 from jaxev.drivers.sample import average_prediction
-from jaxev.drivers.table import table
+from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.status import count_statuses
 from jaxev.kernels.posterior import Prediction
 from jaxev.model.arrays import numeric
 from jaxev.model.bound import Kind
 from jaxev.model.term import Model
+from jaxev.runtime.extras import optional
 
 _DRAWS = 256
 """Kept of each model, for predictions."""
@@ -30,7 +33,7 @@ def model_weights(log_values: np.ndarray, prior_weights: np.ndarray) -> np.ndarr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Tabulated):
     """The dicts are by model name, and their values have the batch's shape.
 
     Attributes:
@@ -78,20 +81,59 @@ class Comparison:
         mean = np.sum(weights * means, axis=0)
         return Prediction(mean, np.sqrt(np.sum(weights * (deviations**2 + (means - mean) ** 2), axis=0)))
 
-    def __repr__(self) -> str:
-        names, best = [str(name) for name in self.weights], self.best
-        if np.ndim(self.ok):
+    @property
+    def _labels(self) -> Labels:
+        return next(iter(self._integrations.values())).data.labels
+
+    def _exported(self) -> dict[str, np.ndarray]:
+        """With the models on the last axis."""
+        statuses = {name: status_names(found.status) for name, found in self.evidences.items()}
+        named = {"log_value": self.log_values, "error": self.errors, "weight": self.weights, "status": statuses}
+        return {quantity: np.stack(list(values.values()), axis=-1) for quantity, values in named.items()}
+
+    def _models(self) -> Any:
+        return optional("pandas", "labelled").Index(list(self.weights), name="model", tupleize_cols=False)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of "log_value", "error", "weight" and "status", with a row for each model.
+
+        For a batch it has a row for each data set, labelled as in y, and under each of those a column for each model.
+        """
+        if not self._labels.shape:
+            return frame(self._models(), self._exported())
+        columns = {
+            (quantity, name): values[..., i]
+            for quantity, values in self._exported().items()
+            for i, name in enumerate(self.weights)
+        }
+        return frame(self._labels.index(), columns)
+
+    def to_xarray(self) -> Any:
+        """A Dataset of "log_value", "error", "weight" and "status", on y's batch coordinates and "model"."""
+        found = variables(self._exported(), (*self._labels.dims, "model"))
+        return dataset(self._labels.coords | {"model": self._models()}, found, kind=self.kind)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the models' weights as bars; for a batch, their means. Returns the axes."""
+        return plots().plot_comparison(self, ax)
+
+    def _mean_weights(self) -> np.ndarray:
+        """Over the data sets that have weights."""
+        sums = np.array([np.nansum(weight) for weight in self.weights.values()])
+        return sums / max(sums.sum(), 1)
+
+    def _table(self) -> Table:
+        names, best, title = [str(name) for name in self.weights], self.best, f"Comparison by {self.kind}"
+        if self._labels.shape:
             wins = [sum(one == name for one in best.flat) for name in self.weights]
-            weights = [np.nansum(weight) / max(sum(wins), 1) for weight in self.weights.values()]
-            title, columns = f"on {best.shape} data sets", {"wins": wins, "mean weight": weights}
-        else:
-            title = f"best: {best!r}"
-            columns = {
-                "log value": [f"{value:.3f}" for value in self.log_values.values()],
-                "error": [f"{error:.3f}" for error in self.errors.values()],
-                "weight": [f"{weight:.4g}" for weight in self.weights.values()],
-            }
-        return f"Comparison by {self.kind}, {title}\n{table(names, columns)}"
+            columns = {"wins": wins, "mean weight": self._mean_weights()}
+            return Table(f"{title}, on {best.shape} data sets", names, columns)
+        formatted = {
+            "log value": [f"{value:.3f}" for value in self.log_values.values()],
+            "error": [f"{error:.3f}" for error in self.errors.values()],
+            "weight": [f"{weight:.4g}" for weight in self.weights.values()],
+        }
+        return Table(f"{title}, best: {best!r}", names, formatted)
 
 
 def compare(

@@ -7,20 +7,23 @@ import jax
 import numpy as np
 
 from jaxev.drivers.data import prepare
+from jaxev.drivers.export import dataset, frame, joined, plots, variables
 from jaxev.drivers.fit import fit, step_limit
 from jaxev.drivers.result import Fit
 from jaxev.drivers.stages import run_fit
+from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.optimum import Method
 from jaxev.model.arrays import numeric
 from jaxev.model.bound import Kind
 from jaxev.model.layout import Role
 from jaxev.model.term import Model
+from jaxev.runtime.extras import optional
 
 _POINTS, _REACH = 161, 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Curve:
+class Curve(Tabulated):
     """The cost over a grid, with an axis for each parameter of the grid.
 
     Attributes:
@@ -51,7 +54,7 @@ class Curve:
 
         if len(self.grids) != 1 or not 0 < level < 1:
             raise ValueError("an interval needs a curve along one parameter, and a level between 0 and 1")
-        values, first = np.unique(*self.grids.values(), return_index=True)
+        values, first = np.unique(next(iter(self.grids.values())), return_index=True)
         # The root of the deviance is close to a straight line, so it interpolates well.
         roots = np.sqrt(2 * np.maximum(self.cost[first] - self.best.cost, 0))
         known, limit = np.isfinite(roots), ndtri((1 + level) / 2)
@@ -59,8 +62,34 @@ class Curve:
         outside = (roots[known][[0, -1]] > limit) & bool(len(ends))
         return (float(ends[0]) if outside[0] else np.nan, float(ends[-1]) if outside[1] else np.nan)
 
-    def __repr__(self) -> str:
-        return f"Curve of the {self.kind} over {', '.join(f'{len(v)} values of {k}' for k, v in self.grids.items())}"
+    def _exported(self) -> dict[str, np.ndarray]:
+        return {"cost": self.cost, "likelihood": self.likelihood}
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of "cost" and "likelihood", indexed by the grid. The rest is in `fits.to_pandas()`."""
+        index = optional("pandas", "labelled").MultiIndex.from_product(
+            list(self.grids.values()), names=list(self.grids)
+        )
+        columns = joined(self._exported(), taken=self.grids)
+        return frame(index if index.nlevels > 1 else index.get_level_values(0), columns)
+
+    def to_xarray(self) -> Any:
+        """A Dataset of "cost" and "likelihood", with the grids as coordinates."""
+        return dataset(self.grids, variables(self._exported(), tuple(self.grids)), kind=self.kind)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the cost above that of the best fit: a line, or for two parameters a surface. Returns the axes."""
+        return plots().plot_curve(self, ax)
+
+    def _best_values(self) -> list[float]:
+        """Of the grid's parameters, at the best fit."""
+        values = self.best._columns()
+        return [float(values[name]) for name in self.grids]
+
+    def _table(self) -> Table:
+        over = ", ".join(f"{len(values)} values of {name}" for name, values in self.grids.items())
+        ends = {"from": [np.min(v) for v in self.grids.values()], "to": [np.max(v) for v in self.grids.values()]}
+        return Table(f"Curve of the {self.kind} over {over}", list(self.grids), ends | {"best": self._best_values()})
 
 
 def curve(
@@ -76,8 +105,9 @@ def curve(
         >>> curve(Model(terms.constant()), None, [1, 3, 2, 5], {"sigma": [1, 2, 3]}).cost.round(2)
         array([7.82, 6.62, 7.23])
     """
-    if np.ndim(y) != 1:
-        raise ValueError(f"a curve is for one data set, so y must have shape (N,), not {np.shape(y)}")
+    with jax.enable_x64(True):
+        if prepare(model, x, y, with_starts=False).shape:
+            raise ValueError(f"a curve is for one data set, so y must have shape (N,), not {np.shape(y)}")
     best, names = fit(model, x, y, yerr=yerr, criterion=criterion), [grids] if isinstance(grids, str) else list(grids)
     with jax.enable_x64(True):
         init = {
@@ -105,7 +135,7 @@ def curve(
             raise ValueError(f"the grids of {names} must lie within their bounds, {low} to {high}")
         starts = np.tile(data.common.start, (points[..., 0].size, 1))
         starts[:, entries] = points.reshape(-1, len(names)) ** (1 + layout.scales[entries])
-        batch = replace(data, shape=points.shape[:-1]).with_own(
+        batch = replace(data, shape=points.shape[:-1], y_labels=None).with_own(
             y=np.broadcast_to(data.batched.y, (len(starts), data.binding.rows)), start=starts
         )
         method = Method(held=tuple(entries))

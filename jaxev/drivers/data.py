@@ -1,6 +1,7 @@
 """Check a model, its data and its starts, and lay the batch out flat."""
 
 import math
+import pickle
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,8 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxev.model.arrays import numeric
-from jaxev.model.binding import Binding, Inputs, bind
+from jaxev.drivers.abscissa import Abscissa, find_abscissa
+from jaxev.drivers.labels import Labels, points_last
+from jaxev.drivers.stored import StoredRows, is_stored
+from jaxev.model.arrays import numeric, numeric_tree, row_count
+from jaxev.model.binding import Binding, bind
 from jaxev.model.bound import BoundModel
 from jaxev.model.free import as_start
 from jaxev.model.layout import Layout, Parameter, Role
@@ -20,12 +24,13 @@ from jaxev.runtime.precision import is_traced
 
 DENSE_COPIES = 8
 """How many N × N matrices a gradient under dense noise holds at once."""
+_READ_POINTS = 2**20
 
 
 class Arrays(NamedTuple):
-    """What a fit reads. Each field is either common to the batch or has a leading axis over it, and is None in the other."""
+    """What a fit reads. A field is common to the batch or has a leading axis over it, and is None in the other."""
 
-    inputs: Inputs | None
+    inputs: Any
     y: Any
     yerr: Any
     start: Any
@@ -44,10 +49,24 @@ class Data:
     """Of the batch."""
     common: Arrays
     batched: Arrays
+    term_names: tuple[str, ...] = ()
+    abscissa: Abscissa | None = None
+    y_labels: Any = None
+    """The `source` of `labels`."""
 
     @property
     def total(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.shape, self.y_labels)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether y has a NaN. It is read a part at a time."""
+        step = max(_READ_POINTS // self.binding.rows, 1)
+        return any(np.isnan(self.batched.y[start : start + step]).any() for start in range(0, self.total, step))
 
     def with_own(self, **fields: Any) -> "Data":
         """With these fields given for each data set."""
@@ -57,7 +76,19 @@ class Data:
 
     def __getitem__(self, chosen: np.ndarray) -> "Data":
         """The data sets with these flat indices, in their shape."""
-        return replace(self, shape=chosen.shape, batched=jax.tree.map(lambda leaf: leaf[chosen.ravel()], self.batched))
+        batched = jax.tree.map(lambda leaf: leaf[chosen.ravel()], self.batched)
+        abscissa = None if self.abscissa is None else self.abscissa.of(chosen)
+        return replace(self, shape=chosen.shape, batched=batched, abscissa=abscissa, y_labels=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model may hold lambdas, which need cloudpickle; and JAX arrays would come back in float32."""
+        import cloudpickle
+
+        common, batched = jax.device_get((self.common, self.batched))
+        return vars(self) | {"binding": cloudpickle.dumps(self.binding), "common": common, "batched": batched}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, binding=pickle.loads(state["binding"]))
 
     def concrete(self, caller: str, dtype: Any = np.float64) -> "Data":
         if is_traced((self.binding.model, self.common, self.batched)):
@@ -78,39 +109,76 @@ def prepare(
     with_starts: bool = True,
     **binding_options: Any,
 ) -> Data:
-    y = numeric(y, "y")
-    if y.ndim == 0:
+    x, y, yerr, labels = points_last(x, y, yerr, batched_x)
+    y = y if is_stored(y) else numeric(y, "y")
+    if len(y.shape) == 2 and y.shape[1] == 1 < y.shape[0] and not batched_x and _length(x) == y.shape[0]:
+        y, labels = numeric(y, "y")[:, 0], None
+    if not y.shape:
         raise ValueError("y must have shape (N,), or (..., N) for many data sets, but is a single number")
-    shape, rows = y.shape[:-1], y.shape[-1]
-    binding = bind(model, x, rows, batch=shape if batched_x else (), **binding_options)
+    shape, rows = tuple(y.shape[:-1]), y.shape[-1]
+    if labels is not None and binding_options.get("init"):
+        arranged = Labels(shape, labels).arrange_start
+        binding_options["init"] = {name: arranged(v, f"init[{name!r}]") for name, v in binding_options["init"].items()}
+    try:
+        binding = bind(model, x, rows, batch=shape if batched_x else (), **binding_options)
+    except ValueError:
+        if not batched_x:
+            _refuse_transposed(x, shape, rows)
+        raise
+    if shape and not batched_x and row_count(binding.inputs) is None:
+        _refuse_transposed(x, shape, rows)
     _check_size(binding.model, rows)
 
     def flat(array: Any) -> Any:
         return array.reshape(math.prod(shape), *array.shape[len(shape) :])
 
-    common, batched = Arrays(binding.inputs, None, None, None), Arrays(None, flat(y), None, None)
+    def rows_of(array: Any, name: str) -> Any:
+        return StoredRows.of(array, name) if is_stored(array) else flat(array)
+
+    common, batched = Arrays(binding.inputs, None, None, None), Arrays(None, rows_of(y, "y"), None, None)
     if batched_x:
-        common, batched = (
-            common._replace(inputs=None),
-            batched._replace(inputs=jax.tree.map(flat, binding.inputs)),
-        )
+        common, batched = common._replace(inputs=None), batched._replace(inputs=jax.tree.map(flat, binding.inputs))
     if yerr is not None:
         if isinstance(model.noise, Counts):
             raise ValueError("counts have no error bars, so yerr does not apply")
-        yerr = error_bars(yerr, y.shape)
-        if yerr.ndim > 1:
-            batched = batched._replace(yerr=flat(yerr))
+        yerr = yerr if is_stored(yerr) and yerr.shape == y.shape else error_bars(yerr, (*shape, rows))
+        if len(yerr.shape) > 1:
+            batched = batched._replace(yerr=rows_of(yerr, "yerr"))
         else:
             common = common._replace(yerr=yerr)
     start = _start(binding, shape) if with_starts else np.zeros(0)
     if start.ndim > 1:
-        return Data(binding, shape, common, batched._replace(start=flat(start)))
-    return Data(binding, shape, common._replace(start=start), batched)
+        batched = batched._replace(start=flat(start))
+    else:
+        common = common._replace(start=start)
+    names = tuple(term.label.strip("'") for term in model.terms)
+    abscissa = find_abscissa(model, binding, x, shape if batched_x else ())
+    return Data(binding, shape, common, batched, names, abscissa, labels)
+
+
+def _length(x: Any) -> int | None:
+    """The number of points that x seems to have, before any term has read it."""
+    try:
+        return row_count(numeric_tree(x, "x"))
+    except (TypeError, ValueError):
+        return len(x) if isinstance(x, list) or np.ndim(x) else None
+
+
+def _refuse_transposed(x: Any, batch: tuple[int, ...], rows: int) -> None:
+    length = _length(x)
+    if length != rows and length in batch:
+        remedy = "y.T" if len(batch) == 1 else f"np.moveaxis(y, {batch.index(length)}, -1)"
+        raise ValueError(
+            f"y seems to be transposed: it has shape {(*batch, rows)}, but x has {length} points. "
+            f"The points go on the last axis and data sets are rows of y, so pass {remedy}"
+        )
 
 
 def error_bars(yerr: Any, shape: tuple[int, ...]) -> Any:
     """yerr with the shape of y, or of one data set if it is common to all."""
     yerr = numeric(yerr, "yerr")
+    if len(shape) == 1 and yerr.shape in [(*shape, 1), (1, *shape)]:
+        yerr = yerr.ravel()
     try:
         return _library(yerr).broadcast_to(yerr, shape if yerr.ndim > 1 else shape[-1:])
     except ValueError:

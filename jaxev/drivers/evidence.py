@@ -1,6 +1,6 @@
 """`evidence`: the likelihood integrated over θ and over the free parameters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -8,8 +8,11 @@ import numpy as np
 from jax import Array
 
 from jaxev.drivers.data import Arrays, prepare
+from jaxev.drivers.export import dataset, frame, status_names, variables
 from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.labels import Labels
 from jaxev.drivers.stages import Stage, Survey, lanes
+from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.integration.axes import is_proper
 from jaxev.inference.integration.importance import Budget
 from jaxev.inference.integration.integrand import has_poles
@@ -36,8 +39,8 @@ MESSAGES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
+@dataclass(frozen=True, eq=False, repr=False)
+class Evidence(Tabulated):
     """An integrated likelihood, with any batch axes leading.
 
     Attributes:
@@ -53,14 +56,41 @@ class Evidence:
     log_value: Any
     error: Any
     kind: Kind
-    status: Any = field(repr=False)
-    method: Any = field(repr=False)
-    truncated: bool = field(repr=False)
-    pole_mass: Any = field(repr=False)
+    status: Any
+    method: Any
+    truncated: bool
+    pole_mass: Any
+    _y_labels: Any = None
 
     @property
     def ok(self) -> Any:
         return self.status == Status.OK
+
+    @property
+    def _labels(self) -> Labels:
+        return Labels(np.shape(self.log_value), self._y_labels)
+
+    def _exported(self) -> dict[str, Any]:
+        found = {"log_value": self.log_value, "error": self.error, "status": status_names(self.status)}
+        return found | {"method": self.method, "pole_mass": self.pole_mass}
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each data set, labelled as in y."""
+        return frame(self._labels.index(), self._exported())
+
+    def to_xarray(self) -> Any:
+        """A Dataset on y's batch coordinates."""
+        return dataset(self._labels.coords, variables(self._exported(), self._labels.dims), kind=self.kind)
+
+    def _table(self) -> Table:
+        counts = {status: count for status, count in count_statuses(self.status).items() if count}
+        notes = [f"{status.name}: {MESSAGES.get(status, status.message)}" for status in counts if not status.ok]
+        if not self._labels.shape:
+            return Table(f"log {self.kind} {self.log_value:.4f} ± {self.error:.4f} ({self.method})", notes=notes)
+        tally = ", ".join(f"{count} {status.name}" for status, count in counts.items())
+        names = [",".join(map(str, index)) for index in np.ndindex(self._labels.shape)]
+        columns = {"log value": self.log_value.ravel(), "error": self.error.ravel()}
+        return Table(f"log {self.kind} of {self._labels.shape} data sets: {tally}", names, columns, notes)
 
     @classmethod
     def of(
@@ -103,7 +133,8 @@ def evidence(
 def budget_of(tolerance: float, kept: int) -> Budget:
     if not 0 < tolerance < np.inf:
         raise ValueError(f"tolerance must be a positive number of nats, not {tolerance}")
-    return Budget(np.float64(tolerance), np.float64(max(_MOST_DRAWS * max(TOLERANCE / tolerance, 1) ** 2, 32 * kept)))
+    draws = max(_MOST_DRAWS * max(TOLERANCE / tolerance, 1) ** 2, 32 * kept)
+    return Budget(*np.array([tolerance, draws], float))
 
 
 def improper_parameters(model: BoundModel) -> set[str]:
@@ -121,10 +152,13 @@ class Integration:
     def __init__(self, model: Model, x: Any, y: Any, **options: Any):
         with jax.enable_x64(True):
             self.data = prepare(model, x, y, integrating=True, **options).concrete("evidence")
-        self.model = self.data.binding.model
         if not has_curvature(self.model):
             raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
         self.lanes = lanes(self.model, self.data.binding.rows, 1024)
+
+    @property
+    def model(self) -> BoundModel:
+        return self.data.binding.model
 
     @property
     def kind(self) -> Kind:
@@ -137,7 +171,11 @@ class Integration:
             surveying = Survey(self.data)
             grids = surveying.run()
             # About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile.
-            counts = [grid.count.min() / (1 if grid.cells.shape[-1] == 1 else 16) for grid in grids if grid.count.size]
+            counts = [
+                grid.candidates.min() / (1 if grid.cells.shape[-1] == 1 else 16)
+                for grid in grids
+                if grid.candidates.size
+            ]
             bins = 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
             data, plan = surveying.attach(grids), Plan(kept, self.lanes)
             finding = Stage(_find_modes, data, None, bins)
@@ -150,7 +188,8 @@ class Integration:
                 for whole_, part in zip(outcome, Stage(_temper, hard, extra, plan).run(hard), strict=True):
                     whole_[tempered] = part
         self.outcome = outcome
-        self.evidence = Evidence.of(outcome, tempered, self.data.shape, self.kind, has_poles(self.model))
+        found = Evidence.of(outcome, tempered, self.data.shape, self.kind, has_poles(self.model))
+        self.evidence = replace(found, _y_labels=self.data.y_labels)
         return self
 
 

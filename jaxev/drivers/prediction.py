@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxev.drivers.data import Arrays, Data, error_bars
+from jaxev.drivers.labels import batch_first
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.predictive import Request, predictive
 from jaxev.kernels.posterior import Prediction
@@ -26,20 +27,23 @@ def predict(
     given: bool,
     batched_x: bool | None,
 ) -> Prediction:
-    model = data.binding.model
     with jax.enable_x64(True):
         rows, common, own = new_points(data, x, noise, yerr, batched_x)
-        # Only correlated noise looks at the fitted data again.
-        fitted = (data.common, data.batched) if model.noise.correlated else (None, None)
-        elements = rows * (model.size + model.layout.size + 1 + rows * full_cov)
-        elements += model.noise.correlated * data.binding.rows * max(data.binding.rows, 256)
-        result = map_batch(
-            _predict_one,
-            (model, common, fitted[0]),
-            (estimate, *own, fitted[1]),
-            Request(rows, noise, full_cov, given),
-            chunk=chunk_size(data.total, max(rows, 1), max(elements, 1)),
-        )
+    request = Request(rows, noise, full_cov, given)
+    return predict_inputs(data, estimate, common, own, request, conditioned=data.binding.model.noise.correlated)
+
+
+def predict_inputs(
+    data: Data, estimate: Estimate, common: Any, own: tuple, request: Request, conditioned: bool
+) -> Prediction:
+    """At points as `new_points` gives them. Only a prediction that is `conditioned` reads the fitted data again."""
+    model, rows = data.binding.model, request.rows
+    fitted = (data.common, data.batched) if conditioned else (None, None)
+    elements = rows * (model.size + model.layout.size + 1 + rows * request.full_cov)
+    elements += conditioned * data.binding.rows * max(data.binding.rows, 256)
+    chunk = chunk_size(data.total, max(rows, 1), max(elements, 1))
+    with jax.enable_x64(True):
+        result = map_batch(_predict_one, (model, common, fitted[0]), (estimate, *own, fitted[1]), request, chunk=chunk)
     return Prediction(*jax.tree.map(lambda leaf: leaf.reshape(data.shape + leaf.shape[1:]), result))
 
 
@@ -50,6 +54,7 @@ def new_points(data: Data, x: Any, noise: bool, yerr: Any, batched_x: bool | Non
     if batched_x is None:
         batched_x = data.batched.inputs is not None and _is_batched(data, x)
     batch = data.shape if batched_x else ()
+    x, yerr = batch_first(x, data.labels) if batched_x else x, data.labels.arrange(yerr, "yerr")
     inputs = reader(x, batch)
     if hasattr(reader.noise, "locate"):
         inputs = inputs._replace(noise=reader.noise.locate(x))

@@ -1,5 +1,6 @@
 """`Fit`: what `fit` returns."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -7,18 +8,19 @@ import jax
 import numpy as np
 
 from jaxev.drivers.data import Data
+from jaxev.drivers.export import dataset, entries, frame, joined, plots, status_names, variables
 from jaxev.drivers.prediction import draw, predict
-from jaxev.drivers.table import table
+from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.status import Status, count_statuses
 from jaxev.kernels.posterior import Posterior, Prediction
 from jaxev.model.bound import Kind
 
-_SHOWN = 40
 
-
-class Fit:
+class Fit(Tabulated):
     """The results for one data set, or for a batch with its axes leading. It indexes like its batch.
+
+    A batch that came from a DataFrame also indexes by the name of a column.
 
     Attributes:
         params: The free parameters by name; the noise level is "sigma".
@@ -48,8 +50,8 @@ class Fit:
     def _batch(self, array: np.ndarray) -> Any:
         return array.reshape(self.shape + array.shape[1:])[()]
 
-    def _named(self, entries: np.ndarray) -> dict[str, Any]:
-        return self._data.binding.model.named(self._batch(entries))
+    def _named(self, flat: np.ndarray) -> dict[str, Any]:
+        return self._data.binding.model.named(self._batch(flat))
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -178,6 +180,66 @@ class Fit:
         prediction = self.predict(x, full_cov=True, **options)
         return draw(prediction.mean, prediction.cov, draws, seed)
 
+    def _exported(self) -> tuple[dict[str, Any], ...]:
+        """The values, their standard errors, and how each fit went."""
+        outcome = {"cost": self.cost, "n": self.n, "status": status_names(self.status), "ok": self.ok}
+        return self.params | {"theta": self.theta}, self.stderr | {"theta": self.theta_stderr}, outcome
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        """Each number of a fit by name, over the batch."""
+        values, errors, outcome = (entries(named, len(self.shape)) for named in self._exported())
+        return joined(values, {f"{name}_stderr": error for name, error in errors.items()}, outcome)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame. For one data set it has a row for each parameter and coefficient, with "value" and "stderr".
+
+        For a batch it has a row for each data set, labelled as in y, and columns such as "center[0]",
+        "center[0]_stderr", "cost", "n", "status" and "ok".
+        """
+        if self.shape:
+            return frame(self._data.labels.index(), self._columns())
+        values, errors, _ = map(entries, self._exported())
+        columns = {"value": list(values.values()), "stderr": [errors.get(name, np.nan) for name in values]}
+        return frame(list(values), columns)
+
+    def to_xarray(self) -> Any:
+        """A Dataset on y's batch coordinates: each parameter, "theta", their "_stderr", "cost", "n", "status", "ok"."""
+        labels, parts = self._data.labels, zip(self._exported(), ("", "_stderr", ""), strict=True)
+        return dataset(labels.coords, *(variables(named, labels.dims, end) for named, end in parts), kind=self.kind)
+
+    def plot(
+        self,
+        *,
+        ax: Any = None,
+        x: Any = None,
+        grid: Any = None,
+        level: float = 0.95,
+        components: bool = True,
+        residuals: bool = True,
+    ) -> Any:
+        """Draw one data set, its curve with a band, the components and the residuals. Returns the main axes.
+
+        Args:
+            ax: The matplotlib axes; by default those of a new figure.
+            x: Where to put each point along the horizontal axis; by default the column of x that the model reads.
+            grid: Values of that column at which to draw the curve. By default it is drawn at the data,
+                and also between them if every term is `pointwise`.
+            level: The probability within the band, which is that of the curve and not of new points.
+            components: Whether to draw each term, and each of its `count` components, if there are several.
+            residuals: Whether to give the lower part of the axes to the residuals.
+        """
+        return plots().plot_fit(self, ax, x, grid, level, components, residuals)
+
+    def plot_map(self, name: str, *, ax: Any = None, only_ok: bool = True, **options: Any) -> Any:
+        """Draw one number of each fit over a batch with two axes, such as an image. Returns the axes.
+
+        Args:
+            name: A numeric column of `to_pandas`, such as "lifetime", "theta[0]", "sigma_stderr" or "cost".
+            only_ok: Whether to leave blank the fits that are not `ok`.
+            **options: Those of matplotlib's `pcolormesh`, such as `cmap` and `vmin`.
+        """
+        return plots().plot_map(self, name, ax, only_ok, options)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a fit of one data set has no length")
@@ -189,26 +251,24 @@ class Fit:
     def __getitem__(self, index: Any) -> "Fit":
         if not self.shape:
             raise TypeError("a fit of one data set cannot be indexed; its parameters are in .params")
+        labels = self._data.labels
+        index = labels.position(index)
         chosen = np.asarray(np.arange(self._data.total).reshape(self.shape)[index])
-        return Fit(self._data[chosen], jax.tree.map(lambda leaf: leaf[chosen.ravel()], self._estimate))
+        data = replace(self._data[chosen], y_labels=labels.select(index, chosen))
+        return Fit(data, jax.tree.map(lambda leaf: leaf[chosen.ravel()], self._estimate))
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         estimate, counts = self._estimate, self.counts
         values = np.concatenate([estimate.theta, estimate.params], axis=1)[:, : len(self.names)]
         errors = np.concatenate([self.theta_stderr.reshape(estimate.theta.shape), self._errors], axis=1)
-        if self.shape:
-            title = f"Fit of {self.shape} data sets by {self.kind}: " + ", ".join(
-                f"{n} {s.name}" for s, n in counts.items() if n
-            )
-            usable = np.isfinite(estimate.cost)
-            if not usable.any():
-                return title
-            columns = dict(
-                zip(("median", "16%", "84%"), np.percentile(values[usable], [50, 16, 84], axis=0), strict=True)
-            )
-            columns["median stderr"] = np.median(errors[usable], axis=0)
-        else:
-            title = f"Fit by {self.kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
-            columns = {"value": values[0], "stderr": errors[0]}
         notes = [f"{status.name}: {status.message}" for status, count in counts.items() if count and not status.ok]
-        return "\n".join([title, table(self.names, columns, most=_SHOWN), *notes])
+        if not self.shape:
+            title = f"Fit by {self.kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
+            return Table(title, self.names, {"value": values[0], "stderr": errors[0]}, notes)
+        tally = ", ".join(f"{count} {status.name}" for status, count in counts.items() if count)
+        title, usable = f"Fit of {self.shape} data sets by {self.kind}: {tally}", np.isfinite(estimate.cost)
+        if not usable.any():
+            return Table(title, notes=notes)
+        median, low, high = np.percentile(values[usable], [50, 16, 84], axis=0)
+        columns = {"median": median, "16%": low, "84%": high, "median stderr": np.median(errors[usable], axis=0)}
+        return Table(title, self.names, columns, notes)

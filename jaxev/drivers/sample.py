@@ -10,10 +10,11 @@ from jax import Array, lax
 
 from jaxev.drivers.data import Arrays
 from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration
+from jaxev.drivers.export import dataset, entries, frame, variables
 from jaxev.drivers.fit import warn_of_failures
 from jaxev.drivers.prediction import new_points
 from jaxev.drivers.stages import Stage
-from jaxev.drivers.table import table
+from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.integration.conditional import averaged, complete_draw
 from jaxev.inference.predictive import Request
 from jaxev.inference.status import count_statuses
@@ -24,7 +25,7 @@ from jaxev.runtime.extras import optional
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Samples:
+class Samples(Tabulated):
     """Equally weighted draws from the joint posterior. Batch axes lead, and then comes the axis of draws.
 
     Attributes:
@@ -56,33 +57,41 @@ class Samples:
         """The continuous model average (Eq. 16): the mean and standard deviation over all parameters."""
         return average_prediction(self._integration, x, noise, yerr, batched_x)
 
+    @property
+    def _named(self) -> dict[str, Any]:
+        return self.params | {"theta": self.theta}
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a column for each parameter and coefficient, and a row for each data set and "draw"."""
+        pandas, labels = optional("pandas", "labelled"), self._integration.data.labels
+        index = pandas.RangeIndex(self.theta.shape[-2], name="draw")
+        if labels.shape:
+            outer = labels.index().repeat(len(index))
+            levels = [outer.get_level_values(level) for level in range(outer.nlevels)]
+            draws = np.tile(index, self._integration.data.total)
+            index = pandas.MultiIndex.from_arrays([*levels, draws], names=[*outer.names, "draw"])
+        return frame(index, entries(self._named, len(labels.shape) + 1))
+
+    def to_xarray(self) -> Any:
+        """A Dataset of the parameters and "theta", on y's batch coordinates and "draw"."""
+        labels = self._integration.data.labels
+        coords = labels.coords | {"draw": np.arange(self.theta.shape[-2])}
+        return dataset(coords, variables(self._named, (*labels.dims, "draw")))
+
     def to_arviz(self) -> Any:
         """An `xarray.DataTree` with the group "posterior", as ArviZ reads it."""
-        xarray, axis = optional("xarray", "labelled"), len(self._integration.data.shape)
-        variables = {}
-        for path, draws in jax.tree.leaves_with_path(self.params | {"theta": self.theta}):
-            name = jax.tree_util.keystr(path, simple=True, separator=".")
-            dimensions = [f"batch_{i}" for i in range(axis)] + [f"{name}_dim_{i}" for i in range(draws.ndim - axis - 1)]
-            variables[name] = (["chain", "draw", *dimensions], np.moveaxis(draws, axis, 0)[None])
-        coordinates = {"chain": [0], "draw": np.arange(self.theta.shape[axis])}
-        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coordinates)})
+        posterior = self.to_xarray().expand_dims(chain=[0]).transpose("chain", "draw", ...)
+        return optional("xarray", "labelled").DataTree.from_dict({"posterior": posterior})
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         shape = self._integration.data.shape
         title = f"{self.theta.shape[-2]} draws, from {np.min(self.effective, initial=np.inf):.0f} effective"
         if shape:
-            return f"{title} or more, for each of {shape} data sets"
-        named = {"theta": self.theta} | {name: v for name, v in self.params.items() if isinstance(v, np.ndarray)}
-        names = [
-            f"{name}[{','.join(map(str, i))}]" if i else name
-            for name, v in named.items()
-            for i in np.ndindex(v.shape[1:])
-        ]
-        draws = np.concatenate([v.reshape(len(v), -1) for v in named.values()], axis=1)
-        low, high = np.percentile(draws, [2.5, 97.5], axis=0)
-        return f"{title}\n" + table(
-            names, {"mean": draws.mean(0), "std": draws.std(0), "2.5%": low, "97.5%": high}, most=40
-        )
+            return Table(f"{title} or more, for each of {shape} data sets")
+        named = entries({"theta": self.theta} | self.params, 1)
+        draws = np.reshape(list(named.values()), (len(named), len(self.theta)))
+        low, high = np.percentile(draws, [2.5, 97.5], axis=1)
+        return Table(title, list(named), {"mean": draws.mean(1), "std": draws.std(1), "2.5%": low, "97.5%": high})
 
 
 def sample(

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxev.drivers.export import dataset, entries, frame, plots, status_names, variables
 from jaxev.drivers.fit import fit_quietly, warn_of_failures
 from jaxev.drivers.result import Fit
 from jaxev.drivers.simulate import Simulator, trial_range
-from jaxev.drivers.table import table
+from jaxev.drivers.table import Table, Tabulated
 from jaxev.drivers.tally import Tally
 from jaxev.inference.status import Status
 from jaxev.model.term import Model
@@ -18,10 +20,11 @@ from jaxev.runtime.batches import progress_bar
 
 _BLOCK_POINTS = 2**23
 """How much simulated data is held at once on a CPU."""
+_SUMMARIES = ("truth", "bias", "bias_error", "mse", "mse_error", "bound", "coverage", "coverage_error")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Tabulated):
     """How the estimates of many simulated data sets fall about the truth.
 
     The summaries are dicts by name, "theta" included. They use every finite estimate, `ok` or not.
@@ -84,7 +87,7 @@ class Study:
     def merge(self, *others: "Study") -> "Study":
         """The study of the whole range, exactly as one run gives it, from studies of parts that join up."""
         parts = sorted((self, *others), key=lambda part: part.trials.start)
-        for before, after in zip(parts, parts[1:], strict=False):
+        for before, after in pairwise(parts):
             same = before.truth.keys() == after.truth.keys() and before.seed == after.seed
             if not same or not all(np.array_equal(before.truth[name], after.truth[name]) for name in before.truth):
                 raise ValueError("only studies with the same truth and seed can be merged")
@@ -103,20 +106,40 @@ class Study:
             _tallies={name: reduce(Tally.merge, (part._tallies[name] for part in parts)) for name in self.truth},
         )
 
-    def __repr__(self) -> str:
-        names = [
-            f"{name}[{','.join(map(str, i))}]" if i else name
-            for name, v in self.truth.items()
-            for i in np.ndindex(np.shape(v))
-        ]
+    def _column(self, summary: str) -> np.ndarray:
+        return np.array(list(entries(getattr(self, summary)).values()))
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each parameter and coefficient, and a column for each summary."""
+        return frame(list(entries(self.truth)), {summary: self._column(summary) for summary in _SUMMARIES})
+
+    def to_xarray(self) -> Any:
+        """A Dataset of summaries such as "center_bias"; and, if kept, "center" and "center_stderr" for each "trial"."""
+        summaries = [variables(getattr(self, summary), (), f"_{summary}") for summary in _SUMMARIES]
+        if self.estimates is None or self.stderr is None:
+            return dataset({}, *summaries, seed=self.seed)
+        kept = (self.estimates, ""), (self.stderr, "_stderr"), ({"status": status_names(self.status)}, "")
+        each = [variables(named, ("trial",), suffix) for named, suffix in kept]
+        return dataset({"trial": np.asarray(self.trials)}, *each, *summaries, seed=self.seed)
+
+    def plot(self, names: str | list[str] | None = None, *, ax: Any = None) -> Any:
+        """Draw histograms of the estimates against the Gaussian of the Cramér–Rao bound. Returns the axes.
+
+        Args:
+            names: Such as "center" or "center[0]"; by default the first twelve.
+            ax: Matplotlib axes, one for each histogram; by default those of a new figure.
+        """
+        return plots().plot_study(self, names, ax)
+
+    def _table(self) -> Table:
+        headings = ("truth", "bias", "± bias", "MSE", "± MSE", "bound", "coverage")
         columns = {
-            "truth": self.truth, "bias": self.bias, "± bias": self.bias_error, "MSE": self.mse,
-            "± MSE": self.mse_error, "bound": self.bound, "coverage": self.coverage,
-        }  # fmt: skip
-        shown = {title: [f"{v:.4g}" for name in self.truth for v in np.ravel(c[name])] for title, c in columns.items()}
+            heading: [f"{value:.4g}" for value in self._column(summary)]
+            for heading, summary in zip(headings, _SUMMARIES, strict=False)
+        }
         failures = ", ".join(f"{n} {status.name}" for status, n in self.counts.items() if n and not status.ok)
         title = f"Study of {len(self.trials)} trials, {self.failed} failed" + (f" ({failures})" if failures else "")
-        return f"{title}\n{table(names, shown, most=40)}"
+        return Table(title, list(entries(self.truth)), columns)
 
 
 def study(
@@ -177,10 +200,7 @@ def _options_for(options: dict[str, Any], truth: dict[str, Any], block: slice) -
 
 
 def _summarise(result: Fit, trials: range, seed: int, truth: dict, bound: dict, keep: bool) -> Study:
-    estimates, stderr = (
-        result.params | {"theta": result.theta},
-        result.stderr | {"theta": result.theta_stderr},
-    )
+    estimates, stderr, _ = result._exported()
     intervals, tallies = result.interval(), {}
     for name, value in truth.items():
         if isinstance(estimates.get(name), np.ndarray) and estimates[name].shape[1:] == np.shape(value):
@@ -189,5 +209,5 @@ def _summarise(result: Fit, trials: range, seed: int, truth: dict, bound: dict, 
             covered = np.broadcast_to((low <= value) & (value <= high), estimates[name].shape)
             tallies[name] = Tally.of(errors, covered.reshape(errors.shape))
     truth, bound = ({name: named[name] for name in tallies} for named in (truth, bound))
-    kept = (estimates, stderr, result.status) if keep else (None, None, None)
-    return Study(trials, seed, truth, bound, result.counts, *kept, tallies)
+    kept: tuple[Any, Any, Any] = (estimates, stderr, result.status) if keep else (None, None, None)
+    return Study(trials, seed, truth, bound, result.counts, *kept, _tallies=tallies)

@@ -1,7 +1,8 @@
 """The one place where users' data becomes arrays."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from datetime import date, timedelta
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -16,24 +17,25 @@ _REFUSED = {
     "m": "durations, which have no unit; convert them to numbers, such as seconds",
     "U": "text; convert it to numbers, or use it as labels with terms.groups",
 }
+_OBJECT_KINDS = {"U": (str, bytes), "M": (date, np.datetime64), "m": (timedelta, np.timedelta64), "c": (complex,)}
 
 
 def numeric(value: Any, name: str) -> Any:
     """A floating-point array with NaN for what is missing. JAX arrays stay on their device."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return np.asarray(value, np.float64)
     if isinstance(value, jax.Array) and value.dtype.kind != "c":
         return value
     if hasattr(value, "isna"):
         value = np.ma.masked_array(np.asarray(value), np.asarray(value.isna()))
     try:
-        array = np.asanyarray(value)
+        masked_rows = isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value))
+        array = np.ma.stack(value) if masked_rows else np.asanyarray(value)
     except jax.errors.TracerArrayConversionError:
         return jax.numpy.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths; pad the short ones with NaN") from error
-    kind = array.dtype.kind
-    if kind in "SUT" or (kind == "O" and any(isinstance(item, str) for item in array.flat)):
-        kind = "U"
-    if kind in _REFUSED:
+    if (kind := _kind(array)) in _REFUSED:
         raise TypeError(f"{name} holds {_REFUSED[kind]}")
     try:
         if np.ma.isMaskedArray(array):
@@ -43,17 +45,45 @@ def numeric(value: Any, name: str) -> Any:
         raise TypeError(f"{name} must hold numbers: {error}") from error
 
 
+def _kind(array: np.ndarray) -> str:
+    """NumPy's letter for the type, or for what an array of objects holds."""
+    if array.dtype.kind != "O":
+        return "U" if array.dtype.kind in "ST" else array.dtype.kind
+    held = set(map(type, array.flat))
+    return next((kind for kind, types in _OBJECT_KINDS.items() if any(issubclass(t, types) for t in held)), "O")
+
+
+@jax.tree_util.register_pytree_node_class
+class _NumericColumns(dict):
+    """The columns of a table that are numbers. Reading any other says why it is absent."""
+
+    def __init__(self, columns: Any, refusals: tuple[tuple[Any, str], ...]):
+        super().__init__(columns)
+        self.refusals = refusals
+
+    def __missing__(self, key: Any) -> NoReturn:
+        message = dict(self.refusals).get(key)
+        raise KeyError(key) if message is None else TypeError(message)
+
+    def tree_flatten(self) -> tuple[list, tuple]:
+        return list(self.values()), (tuple(self), self.refusals)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple, columns: list) -> "_NumericColumns":
+        return cls(zip(static[0], columns, strict=True), static[1])
+
+
 def numeric_tree(x: Any, name: str) -> Any:
-    """`numeric` on each array of a pytree. A table becomes a dict, less the columns that are not numbers."""
+    """`numeric` on each array of a pytree. A table becomes a dict, whose other columns are refused only if read."""
     if is_table(x):
-        columns = {}
+        columns, refusals = {}, {}
         for key, column in x.items():
             try:
                 columns[key] = numeric_tree(column, f"{name}[{key!r}]")
-            except TypeError:
-                continue
-        return columns
-    if isinstance(x, list) or (isinstance(x, tuple) and all(np.isscalar(item) for item in x)):
+            except TypeError as error:
+                refusals[key] = str(error)
+        return _NumericColumns(columns, tuple(refusals.items())) if refusals else columns
+    if isinstance(x, list | np.ndarray) or (isinstance(x, tuple) and all(np.isscalar(item) for item in x)):
         return numeric(x, name)
     return jax.tree.map(lambda leaf: numeric(leaf, name), x, is_leaf=lambda node: isinstance(node, list))
 
@@ -71,9 +101,11 @@ def pick(x: Any, on: Selector) -> Any:
         return (jax.numpy if any(isinstance(c, jax.Array) for c in columns) else np).stack(columns, axis=-1)
     if is_table(x):
         keys = list(x.keys())
-        if on not in keys and not (isinstance(on, int) and -len(keys) <= on < len(keys)):
-            raise ValueError(f"on={on!r} is not in x, which has {keys}")
-        return x[on if on in keys else keys[int(on)]]
+        if on in keys or on in getattr(x, "coords", ()):
+            return x[on]
+        if isinstance(on, int) and -len(keys) <= on < len(keys):
+            return x[keys[on]]
+        raise ValueError(f"on={on!r} is not in x, which has {keys}")
     try:
         if isinstance(x, tuple):
             return getattr(x, on) if isinstance(on, str) else x[on]

@@ -1,0 +1,69 @@
+"""What a picture of one fit shows: its data, its curve, and the curve's components."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxev.drivers.data import Data
+from jaxev.drivers.prediction import predict_inputs
+from jaxev.inference.estimate import Estimate
+from jaxev.inference.predictive import Request, reported_values
+from jaxev.kernels.posterior import Prediction
+from jaxev.model.binding import Inputs
+from jaxev.runtime.batches import map_batch
+
+
+class Fitted(NamedTuple):
+    """A fit of one data set, at its own points or at others."""
+
+    data: Data
+    estimate: Estimate
+    inputs: Inputs
+    rows: int
+
+    @classmethod
+    def at_data(cls, data: Data, estimate: Estimate) -> "Fitted":
+        inputs = data.common.inputs or jax.tree.map(lambda leaf: leaf[0], data.batched.inputs)
+        return cls(data, estimate, inputs, data.binding.rows)
+
+    def at(self, x: Any, rows: int) -> "Fitted":
+        reader = self.data.binding.reader
+        inputs = Inputs(tuple(encode(x) for encode in reader.terms), reader.noise(x) if self.has_process else None)
+        terms = jax.tree.map(lambda new, old: new.reshape(rows, *old.shape[1:]), inputs.terms, self.inputs.terms)
+        return self._replace(inputs=inputs._replace(terms=terms), rows=rows)
+
+    @property
+    def has_process(self) -> bool:
+        """Whether the curve includes a Gaussian process. AR1 noise is not part of it."""
+        noise = self.data.binding.model.noise
+        return noise.correlated and not noise.levelled
+
+    def observed(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """y and yerr, with NaN at the points that were left out."""
+        own = self.data.batched
+        y, yerr = np.asarray(own.y[0]), self.data.common.yerr if own.yerr is None else np.asarray(own.yerr[0])
+        return (y, None) if yerr is None else (np.where(np.isinf(yerr), np.nan, y), np.asarray(yerr))
+
+    def curve(self) -> Prediction:
+        request = Request(self.rows, noise=False, full_cov=False, given_params=False)
+        return predict_inputs(self.data, self.estimate, self.inputs, (None, None), request, self.has_process)
+
+    def components(self) -> list[tuple[str, np.ndarray]]:
+        """Each component of each term, with its name, where they add up to the curve."""
+        model = self.data.binding.model
+        if getattr(model.noise, "link", "identity") != "identity" or not model.size:
+            return []
+        with jax.enable_x64(True):
+            columns = map_batch(_columns, (model, self.inputs.terms), self.estimate.params, self.rows)[0]
+        weighted, found = self.estimate.theta[0][:, None] * columns, []
+        for block, label, offset in zip(model.blocks, self.data.term_names, model.offsets, strict=False):
+            parts = weighted[offset : offset + block.size].reshape(block.count, block.width, self.rows).sum(axis=1)
+            found += [(f"{label}[{i}]" if block.count > 1 else label, part) for i, part in enumerate(parts)]
+        return found
+
+
+def _columns(common: tuple, params: jax.Array, rows: int) -> jax.Array:
+    model, terms = common
+    return jnp.concatenate(model.columns(reported_values(model, params), terms, jnp.zeros(rows)))
