@@ -101,7 +101,7 @@ def run_fit(data: Data, method: Method, max_steps: int, progress: tqdm | None = 
         )
     # Data sets without gaps can share a factorisation, if their columns are the same.
     same_columns = method.shared or (total > 1 and not model.layout.basis.any() and model.size > 8)
-    complete = bool(same_columns) and not np.isnan(data.batched.y[: data.total]).any()
+    complete = bool(same_columns) and not data.has_gaps
     surveying = Survey(data, 1 if method.shared else chunk)
     if surveying.job is None:
         return Stage(_refine, data, steps, method, chunk, complete).run(data, progress)
