@@ -2,7 +2,9 @@ site_name: jaxev
 site_description: Fit and compare models that are linear in some parameters, on JAX
 theme:
   name: readthedocs
-exclude_docs: "*.py"
+exclude_docs: |
+  *.py
+  __pycache__/
 validation:
   omitted_files: warn
   anchors: warn
@@ -42,7 +44,8 @@ plugins:
             merge_init_into_class: true
             members_order: source
             heading_level: 3
-            filters: ["!^_", "!^(meet|of|with_params)$"]
+            filters: ["!^_", "!^(check|group|label|meet|of|univariate|with_params)$"]
+            extensions: [docs/examples.py]
             docstring_options:
               warn_unknown_params: false
               warn_missing_types: false
