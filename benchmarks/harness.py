@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -52,10 +53,14 @@ def report(title, results, quality, targets=None):
     ours = results["jaxev"][1]
     for name, (first, warm, result) in results.items():
         ratio = "" if name == "jaxev" else f"{warm / ours:7.1f}x"
-        target = f" (target {targets[name]}x)" if name in (targets or {}) else ""
+        target = f" (target {(targets or {}).get(name, 2)}x)" * bool(ratio)
         print(
             f"  {name:28} first {first:6.2f} s  warm {warm * 1e3:9.2f} ms {ratio + target:24} {quality(name, result)}"
         )
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def main(jobs):
@@ -65,3 +70,4 @@ def main(jobs):
     for job in jobs:
         if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             job()
+            print(f"  peak memory of the process: {peak_gigabytes():.2f} GB", flush=True)

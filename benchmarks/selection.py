@@ -95,7 +95,12 @@ def nested_sampling():
 
     contenders = {name: lambda run=run: run(0) for name, run in runs.items()}
     results = race(contenders | {"BayesicFitting": lambda: bayesicfitting_nested(y[0])})
-    report("Evidence of two peaks with free centres, widths and noise", results, quality, {"BlackJAX": 100})
+    report(
+        "Evidence of two peaks with free centres, widths and noise",
+        results,
+        quality,
+        {"BlackJAX": 100, "BayesicFitting": 100},
+    )
     print(f"  in a batch of 500: {once(lambda: jaxev.evidence(model, X, y))[0] / 500 * 1e3:.1f} ms each")
 
 

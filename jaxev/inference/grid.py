@@ -15,7 +15,7 @@ from jaxev.inference.families import Family, families
 from jaxev.kernels.projection import project
 from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
-from jaxev.model.problem import without_gaps
+from jaxev.model.problem import Problem
 
 ANGLE = 0.4
 """Between neighbouring candidates, in radians."""
@@ -80,8 +80,8 @@ def to_axis(natural: Array, logs: np.ndarray) -> Array:
 
 def survey(model: BoundModel, inputs: Inputs, start: Array, like: Array) -> tuple[Grid, ...]:
     """A grid for each family. It depends on x but not on y, of which `like` gives the length and type."""
-    terms = without_gaps(inputs, len(like))[0].terms
-    return tuple(_survey(family, model, terms, start, like) for family in families(model))
+    problem = Problem.of(model, inputs, like, None).thinned()
+    return tuple(_survey(family, model, problem.inputs.terms, start, problem.y) for family in families(model))
 
 
 def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like: Array) -> Grid:

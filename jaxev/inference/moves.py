@@ -66,7 +66,7 @@ def propose(
     loss = min(len(logs) * ANGLE**2 / 2, 0.5)
     share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
     hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share))
-    hopes += pool.sum(rest.whitening.log_det) - (_NOTED if bins else 1)
+    hopes += pool.sum(problem.total(lambda part: part.whitening(values).log_det)) - (_NOTED if bins else 1)
     here = apart(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs))) < 1
     placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
     skipped = (placed & (here | family.opening)) | ~(merits > -jnp.inf)
@@ -76,7 +76,7 @@ def propose(
     starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
     halves, cancelling = natural, jnp.array(False)
     if can_split(family, problem):
-        halves, cancelling = split(family, problem, natural, state.theta, slot)
+        halves, cancelling = split(family, problem.thinned(), natural, state.theta, slot)
     starts, hopes = (
         jnp.concatenate([halves[None], starts]),
         jnp.append(jnp.where(placed & cancelling, -jnp.inf, jnp.inf), hopes),

@@ -146,11 +146,12 @@ def _finish(
     if not len(z):
         return Descent(evaluate(z), jnp.zeros((), jnp.int32), jnp.array(True), jnp.array(False))
     tolerance = max(2e-7, 1e3 * epsilon(z)) if method.optimizer is None else 1e-4
+    poles = model.flat and model.layout.basis.any() and not model.profile and not any(model.g_blocks)
     options = {
         "tolerance": tolerance if has_curvature(model) else 1e-3,
         "max_steps": max_steps,
         "optimizer": method.optimizer,
-        "approach": model.layout.basis if model.flat and model.layout.basis.any() and not model.profile else None,
+        "approach": model.layout.basis if poles else None,
     }
     run = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
     valid = pool.enabled(problem.valid)

@@ -48,7 +48,7 @@ class Point(NamedTuple):
     curvature: Any
     """None where there are too many parameters."""
     volume: Array
-    """The part of the value that has poles: the penalty term."""
+    """The penalty term of flat columns, which has poles."""
     volume_gradient: Array
     """The gradient of the penalty term in the basis parameters, whether or not it is part of the value."""
     blur: Array
@@ -58,26 +58,27 @@ class Point(NamedTuple):
 
 
 class Slopes(NamedTuple):
-    """The whitened derivatives of the columns. Each is of one column in one entry; the Jacobian of Φθ sums them."""
+    """The derivatives of the columns. Each is of one column in one entry; the Jacobian of Φθ sums them."""
 
-    rows: list[Array]
+    blocks: int
     of_column: np.ndarray
     """(derivatives, M), of zeros and ones."""
     of_entry: np.ndarray
     """(entries, derivatives)."""
 
     @classmethod
-    def of(cls, problem: Problem, values: Values, whitening: Whitening, active: Array | None) -> "Slopes":
+    def of(cls, problem: Problem) -> "Slopes":
         model, dtype = problem.model, problem.y.dtype
-        slopes = model.slopes(values, problem.inputs.terms, problem.y)
-        rows = [whitening.whiten(slope.rows) for slope in slopes]
-        column = np.concatenate([np.zeros(0, int), *(slope.columns for slope in slopes)])
-        entry = np.concatenate([np.zeros(0, int), *(slope.entries for slope in slopes)])
+        indices = model.slope_indices()
+        column, entry = np.concatenate([np.zeros((2, 0), int), *indices], axis=1)
         return cls(
-            rows if active is None else masked(rows, active[column]),
-            np.eye(model.size, dtype=dtype)[column],
-            np.eye(model.layout.size, dtype=dtype)[:, entry],
+            len(indices), np.eye(model.size, dtype=dtype)[column], np.eye(model.layout.size, dtype=dtype)[:, entry]
         )
+
+    def rows(self, problem: Problem, values: Values, whitening: Whitening, active: Array | None) -> list[Array]:
+        """Whitened, and zero for columns that are not active."""
+        rows = [whitening.whiten(block) for block in problem.model.slopes(values, problem.inputs.terms, problem.y)]
+        return rows if active is None else masked(rows, active[np.nonzero(self.of_column)[1]])
 
 
 def has_curvature(model: BoundModel) -> bool:
@@ -108,12 +109,20 @@ def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, acti
     """
     model = problem.model
     values = model.values(space.natural(z))
-    whitening = problem.whitening(values)
-    columns, y, noise_log_det, _ = problem.system(values, whitening)
-    slopes = Slopes.of(problem, values, whitening, active)
-    columns = columns if active is None else masked(columns, active)
-    priors = model.priors(values, y.dtype)
-    found = regress(columns, [*slopes.rows, centred(columns, y, priors)[None]], priors, coarse=active is not None)
+    priors, y = model.priors(values, z.dtype), problem.y
+    slopes = Slopes.of(problem)
+
+    def vectors(part: Problem) -> list[Array]:
+        whitening = part.whitening(values)
+        columns, y, *_ = part.system(values, whitening)
+        columns = columns if active is None else masked(columns, active)
+        return [*columns, *slopes.rows(part, values, whitening, active), centred(columns, y, priors)[None]]
+
+    blocks = problem.shortened(vectors)
+    found = regress(blocks[: -slopes.blocks - 1], blocks[-slopes.blocks - 1 :], priors, coarse=active is not None)
+    noise_log_det = problem.total(lambda part: part.whitening(values).log_det)
+    if problem.compressed is not None:
+        noise_log_det = problem.compressed.log_det
     theta = found.coefficients[-1] + prior_mean(priors, y)
     floor = exact_rss(theta, found.norms)
     exact = found.products[-1, -1] <= floor
@@ -164,7 +173,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
         whitening = problem.whitening(values)
         system = problem.system(values, whitening.to_first_order())
         marginal = problem.marginal(values, system)
-        return (marginal.cost, marginal.solution.log_det), (marginal, system, whitening)
+        return (marginal.cost, marginal.unshrunk.log_det), (marginal, system, whitening)
 
     (value, volume), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
     solution, variance = marginal.solution, marginal.variance
@@ -177,7 +186,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
     if has_curvature(model):
         curvature = jnp.zeros((len(z), len(z)), z.dtype)
         if basis.any():
-            if model.flat:
+            if model.flat or any(model.g_blocks):
                 volume_gradient = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
             block, sensitivity = _gauss_newton(problem, space, z, marginal, system, whitening)
             curvature = _embed(block, basis)
@@ -207,18 +216,35 @@ def _on_columns(rows: Array, system: System) -> Array:
     return inner(rows, jnp.concatenate([rows[:0], *system.columns]))
 
 
+def _over_rows(
+    products: Callable[[Problem, System, Whitening], Any],
+    problem: Problem,
+    values: Values,
+    system: System,
+    whitening: Whitening,
+) -> Any:
+    """The sums over the rows, from the system at hand unless that has been shortened."""
+    if not problem.is_tall or problem.compressed is not None:
+        return products(problem, system, whitening)
+    return problem.total(lambda part: products(part, part.system(values), part.whitening(values)))
+
+
 def _gauss_newton(
     problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening
 ) -> tuple[Array, Array]:
-    solution = marginal.solution
+    model, solution = problem.model, marginal.solution
 
-    def curve(z: Array) -> Array:
-        return jnp.asarray(combine(solution.mean, problem.columns(problem.model.values(space.natural(z)))))
+    def products(part: Problem, system: System, whitening: Whitening) -> tuple[Array, Array]:
+        def curve(z: Array) -> Array:
+            return jnp.asarray(combine(solution.mean, part.columns(model.values(space.natural(z)))))
 
-    jacobian = whitening.whiten(_derivatives(curve, z, problem.model.layout.basis))
-    inside = matmul(_on_columns(jacobian, system), solution.root)
-    curvature = inner(jacobian, jacobian) - inner(inside, inside)
-    sensitivity = -matmul(inside, solution.root.T)
+        jacobian = whitening.whiten(_derivatives(curve, z, model.layout.basis))
+        return inner(jacobian, jacobian), _on_columns(jacobian, system)
+
+    own, on_columns = _over_rows(products, problem, model.values(space.natural(z)), system, whitening)
+    inside = matmul(on_columns, marginal.unshrunk.root)
+    curvature = own - inner(inside, inside)
+    sensitivity = -matmul(inside, marginal.unshrunk.root.T)
     moves = _moves(curvature, sensitivity, solution.norms, 10 * epsilon(z))
     return jnp.where(moves & moves[:, None], curvature / marginal.variance, 0), sensitivity
 
@@ -229,28 +255,32 @@ def _average_information(
     """½ wᵢᵀPwⱼ with wᵢ = (∂V/∂zᵢ)Py, for the covariance V of y. Each w is a noise part plus Φ times a prior part."""
     model, layout, solution = problem.model, problem.model.layout, marginal.solution
     of_noise = layout.mask(lambda parameter: not parameter.terms)
-    level = model.noise.level(model.values(space.natural(z)))
-    residual = system.y - combine(solution.mean, system.columns)
+    here = model.values(space.natural(z))
+    level = model.noise.level(here)
 
-    def noise_part(z: Array) -> Array:
-        values = model.values(space.natural(z))
-        spread = residual
-        if problem.compressed is None and of_noise.any():
-            spread = whitening.whiten(problem.whitening(values).times(whitening.transposed(residual))[None])[0]
-        return spread * (model.noise.level(values) / level)
+    def products(part: Problem, system: System, whitening: Whitening) -> tuple[Array, Array, Array]:
+        residual = system.y - combine(solution.mean, system.columns)
+
+        def noise_part(z: Array) -> Array:
+            values, spread = model.values(space.natural(z)), residual
+            if part.compressed is None and of_noise.any():
+                spread = whitening.whiten(part.whitening(values).times(whitening.transposed(residual))[None])[0]
+            return spread * (model.noise.level(values) / level)
+
+        noise = _derivatives(noise_part, z, of_noise)
+        return inner(noise, noise), _on_columns(noise, system), matmul(noise, residual)
 
     def prior_part(z: Array) -> Array:
         values = model.values(space.natural(z))
         covariances = [prior.covariance for prior in model.priors(values, z.dtype)]
         return times(covariances, solution.score) * (model.noise.level(values) / level)
 
-    noise = _derivatives(noise_part, z, of_noise)
-    on_columns = _on_columns(noise, system)
+    own, on_columns, on_residual = _over_rows(products, problem, here, system, whitening)
     inside = matmul(on_columns, solution.root)
     among = of_noise[~layout.basis]
     place = np.eye(len(among), dtype=z.dtype)[:, among]
-    information = _embed(inner(noise, noise) - inner(inside, inside), among)
-    along_y = matmul(place, matmul(noise, residual))
+    information = _embed(own - inner(inside, inside), among)
+    along_y = matmul(place, on_residual)
     if model.has_gaussian:
         prior = _derivatives(prior_part, z, ~layout.basis)
         cross = matmul(place, inner(matmul(on_columns, solution.transfer), prior))

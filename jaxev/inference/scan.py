@@ -1,6 +1,7 @@
 """Score every candidate for one component, given the others. With x shared, this is one matrix product."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,6 @@ from jaxev.kernels.projection import combine, vectors
 from jaxev.kernels.small import UNROLLED, add, epsilon, matmul, solve_positive
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
-from jaxev.model.whitening import Whitening
 
 KEPT = 4
 """How many distinct candidates a scan returns."""
@@ -28,12 +28,11 @@ _SHOULDER = 0.3
 class Rest(NamedTuple):
     """The fit of the other columns."""
 
-    rows: Array
-    """Those columns, then the residual."""
+    rows: Callable[[Problem], Array]
+    """Those columns, then the residual, for the problem or a part of its rows."""
     root: Array
     """What makes the columns orthonormal."""
     rss: Array
-    whitening: Whitening
 
 
 class Shortlist(NamedTuple):
@@ -47,19 +46,26 @@ class Shortlist(NamedTuple):
 def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> Rest:
     """The others may also move, to first order. Held still, they would favour a candidate that merges with one of
     them to mimic its derivative, over the one that splits a blend in two."""
-    model, whitening = problem.model, problem.whitening(values)
-    columns, y, *_ = problem.system(values, whitening)
-    columns, priors = masked(columns, active), model.priors(values, y.dtype)
-    y = centred(columns, y, priors)
-    if len(active) > 1:
-        slopes = Slopes.of(problem, values, whitening, active)
-        weights = matmul(slopes.of_column, theta)
-        rows, entries = vectors(slopes.rows), slopes.of_entry[model.layout.basis]
-        columns += [add(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
-        priors += (BlockPrior.uniform(len(entries), y.dtype),)
-    found = regress(columns, [y[None]], priors, coarse=True)
-    residual = y - combine(found.coefficients[0], columns)
-    return Rest(jnp.concatenate([*columns, residual[None]]), found.root, found.products[0, 0], whitening)
+    model, dtype = problem.model, problem.y.dtype
+    priors, slopes = model.priors(values, dtype), Slopes.of(problem)
+    entries = slopes.of_entry[model.layout.basis & (len(active) > 1)]
+
+    def blocks(part: Problem) -> list[Array]:
+        whitening = part.whitening(values)
+        columns, y, *_ = part.system(values, whitening)
+        columns, weights = masked(columns, active), matmul(slopes.of_column, theta)
+        rows = vectors(slopes.rows(part, values, whitening, active))
+        moves = [add(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
+        return [*columns, *moves, centred(columns, y, priors)[None]]
+
+    *columns, y = problem.shortened(blocks)
+    found = regress(columns, [y], (*priors, BlockPrior.uniform(len(entries), dtype)), coarse=True)
+
+    def rows(part: Problem) -> Array:
+        *own, target = blocks(part) if problem.is_tall else (*columns, y)
+        return jnp.concatenate([*own, target - combine(found.coefficients[0], own)])
+
+    return Rest(rows, found.root, found.products[0, 0])
 
 
 def apart(grid: Grid, units: Array, centre: Array) -> Array:
@@ -87,14 +93,19 @@ def scan(
     known = family.known(model)
     amplitudes = prior_mean(model.priors(values, dtype), problem.y)[jnp.asarray(family.columns(model))[slot]]
 
+    held = None if problem.is_tall else (problem.whitening(values), rest.rows(problem))
+
     def score(block: Array, state: tuple[Shortlist, Array]) -> tuple[Shortlist, Array]:
         kept, binned = state
         units = lattice((block * BLOCK + jnp.arange(BLOCK)).astype(dtype), grid.candidates.astype(dtype), len(logs))
         points = from_axis(grid.place(units), logs)
-        candidates = jax.vmap(
-            lambda point: family.candidate(model, problem.inputs.terms, problem.y, values, slot, point)
-        )(points)
-        cross, own = rest.whitening.products(rest.rows, candidates)
+
+        def products(part: Problem) -> tuple[Array, Array]:
+            candidates = jax.vmap(partial(family.candidate, model, part.inputs.terms, part.y, values, slot))(points)
+            whitening, rows = held or (part.whitening(values), rest.rows(part))
+            return whitening.products(rows, candidates)
+
+        cross, own = problem.total(products)
         falls = jax.vmap(lambda products, pull: _fall(products, pull, known, amplitudes))(
             _beyond(rest.root, cross[:-1], own), cross[-1]
         )

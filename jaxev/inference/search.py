@@ -93,7 +93,7 @@ def search(
         """Which first candidates the columns of the components at z leave mostly unexplained."""
 
         def columns(z: Array, chosen: np.ndarray) -> Array:
-            return jnp.concatenate(problem.columns(problem.model.values(space.natural(z))))[chosen]
+            return jnp.concatenate(problem.thinned().columns(problem.model.values(space.natural(z))))[chosen]
 
         candidates = jax.vmap(lambda z: columns(z, found[0].columns(problem.model)[0]))(openings)
         rows = candidates.reshape(-1, candidates.shape[-1])

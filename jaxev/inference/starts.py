@@ -16,7 +16,7 @@ from jaxev.kernels.small import reciprocal
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role
 from jaxev.model.problem import Problem
-from jaxev.model.whitening import Independent
+from jaxev.noise import White
 
 _TRIALS = 9
 _VAGUE = 1e6
@@ -45,7 +45,7 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
         return natural, unit, floor
     matrices = layout.mask(lambda p: p.role is Role.MATRIX)
     values = model.values(jnp.where(layout.variances, 1, jnp.where(matrices, 0, natural)))
-    columns, y, *_ = problem.system(values, Independent(problem.yerr, problem.present))
+    columns, y, *_ = problem._replace(model=model.replace(noise=White(1.0))).system(values)
     estimates = lengths = jnp.zeros(0, dtype)
     rss = jnp.sum(y**2)
     if model.size:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxev.kernels.projection import Blocks, gram, project
+from jaxev.kernels.small import epsilon, invert_upper, matmul
 
 T = TypeVar("T")
 
@@ -43,6 +44,27 @@ def absorb(short: Array, vectors: Array) -> Array:
     """Short vectors with the inner products that `short` and `vectors` have end to end."""
     joined = jnp.concatenate([short, vectors], axis=1)
     return shorten([joined[:-1]], joined[-1])
+
+
+Fold = Callable[[Callable[[Array, Array], Array], Array], Array]
+"""`fold(step, state)` applies `step(state, vectors)` to each block of some long vectors."""
+
+
+def shorten_smoothly(fold: Fold, blank: Array) -> Array:
+    """`shorten`, differentiable to any order. `blank` is a matrix of zeros of the result's shape.
+
+    A first pass finds the combinations of the vectors that are orthonormal. Their inner products, from a second
+    pass, are well conditioned, so the Cholesky factor of those loses nothing.
+    """
+    short = lax.stop_gradient(fold(lambda short, vectors: absorb(short, lax.stop_gradient(vectors)), blank))
+    identity, lengths = jnp.eye(len(blank), dtype=blank.dtype), jnp.sqrt(jnp.sum(short**2, axis=1))
+    least = epsilon(blank) * jnp.where(lengths > 0, lengths, float(jnp.finfo(blank.dtype).tiny) ** 0.25)
+    short = jnp.where(identity > 0, jnp.maximum(short, least), short)
+    mixing = invert_upper(short.T).T
+    products = fold(lambda total, vectors: total + gram([matmul(mixing, vectors)]), blank)
+    return matmul(
+        short, jnp.linalg.cholesky(products + epsilon(blank) * jnp.maximum(jnp.trace(products), 1) * identity)
+    )
 
 
 def shorten_rows(design: Array, y: Array) -> Array:

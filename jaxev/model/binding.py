@@ -130,7 +130,7 @@ def count_rows(inputs: Inputs, x: Any, axis: int) -> int:
     return rows
 
 
-_layout = lru_cache(maxsize=64)(Layout)
+_layout = lru_cache(maxsize=32)(Layout)
 
 
 class Names:
@@ -290,7 +290,7 @@ def _call_noise(noise: Noise, values: dict, x: Any) -> Any:
     return noise.covariance(values, point, point)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def _traced_shape(call: Any, structure: Any, leaves: tuple) -> tuple[int, ...]:
     def traced(leaves: list) -> jax.Array:
         result = jnp.asarray(call(*structure.unflatten(leaves)))

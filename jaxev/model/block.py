@@ -1,7 +1,8 @@
 """A term that has met the data: its columns, and their derivatives, at given parameter values."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +16,6 @@ from jaxev.model.term import Term
 
 _SEPARATE = 6
 """Up to this many components run one by one, which is faster; more share a `vmap`, which compiles faster."""
-
-
-class Slope(NamedTuple):
-    """Derivatives of columns, each in one entry of the flat parameter vector."""
-
-    rows: Array
-    columns: np.ndarray
-    entries: np.ndarray
 
 
 class Block(Part):
@@ -52,39 +45,41 @@ class Block(Part):
         columns = jnp.asarray(self.fn(x, **self.resolve(own)), like.dtype)
         return columns.T if columns.ndim == 2 else jnp.broadcast_to(columns, (1, len(like)))
 
-    def _batches(self, fn: Callable[[Values], Any], values: Values) -> Iterator[tuple[np.ndarray, Any]]:
-        """The results of `fn` on each component, with a leading axis over the components that are named."""
+    @property
+    def _batched(self) -> list[np.ndarray]:
+        """The components that are evaluated together."""
+        return np.split(np.arange(self.count), self.count if 0 < self.count <= _SEPARATE else 1)
+
+    def _map(self, fn: Callable[[Values], Array], values: Values) -> list[Array]:
+        """`fn` of each component's parameters, in blocks of rows."""
         if self.count <= _SEPARATE:
-            for i in range(self.count):
-                yield np.array([i]), jax.tree.map(lambda leaf: leaf[None], fn(self.own(values, i)))
+            results = [fn(self.own(values, i)) for i in range(self.count)]
         else:
             axes = {ref.name: 0 if ref.each else None for ref in self.refs}
-            yield (
-                np.arange(self.count),
-                jax.vmap(fn, (axes,), axis_size=self.count)(self.own(values, slice(None))),
-            )
+            results = [jax.vmap(fn, (axes,), axis_size=self.count)(self.own(values, slice(None)))]
+        return [rows.reshape(-1, rows.shape[-1]) for rows in results]
 
     def columns(self, values: Values, x: Any, like: Array) -> list[Array]:
-        batches = self._batches(lambda own: self.component(own, x, like), values)
-        return [columns.reshape(-1, len(like)) for _, columns in batches]
+        return self._map(lambda own: self.component(own, x, like), values)
 
-    def slopes(self, values: Values, x: Any, like: Array, layout: Layout) -> Iterator[Slope]:
+    def slopes(self, values: Values, x: Any, like: Array) -> list[Array]:
         """The derivative of each component's columns in each entry of its own parameters."""
+
+        def derivatives(name: str, own: Values) -> Array:
+            flat, unravel = ravel_pytree(own[name])
+
+            def along(direction: Array) -> Array:
+                return jax.jvp(lambda v: self.component({**own, name: unravel(v)}, x, like), (flat,), (direction,))[1]
+
+            return jax.vmap(along)(jnp.eye(len(flat), dtype=flat.dtype))
+
+        return [rows for ref in self.refs for rows in self._map(partial(derivatives, ref.name), values)]
+
+    def slope_indices(self, layout: Layout, offset: int) -> Iterator[np.ndarray]:
+        """For each block of `slopes`: the column of Φ, and the entry of the flat parameter vector, of each row."""
         for ref in self.refs:
-
-            def derivatives(own: Values, name: str = ref.name) -> Array:
-                flat, unravel = ravel_pytree(own[name])
-
-                def along(direction: Array) -> Array:
-                    return jax.jvp(lambda v: self.component({**own, name: unravel(v)}, x, like), (flat,), (direction,))[
-                        1
-                    ]
-
-                return jax.vmap(along)(jnp.eye(len(flat), dtype=flat.dtype))
-
             entries = layout.indices(ref.name)
             entries = entries.reshape(self.count, -1) if ref.each else np.tile(entries, (self.count, 1))
-            for components, rows in self._batches(derivatives, values):
-                columns = components[:, None, None] * self.width + np.arange(self.width)
-                indices = np.broadcast_arrays(columns, entries[components][:, :, None])
-                yield Slope(rows.reshape(-1, len(like)), indices[0].ravel(), indices[1].ravel())
+            for components in self._batched:
+                columns = offset + components[:, None, None] * self.width + np.arange(self.width)
+                yield np.stack(np.broadcast_arrays(columns, entries[components][:, :, None])).reshape(2, -1)

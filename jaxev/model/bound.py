@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxev.kernels.marginal import Priors
-from jaxev.model.block import Block, Slope
+from jaxev.model.block import Block
 from jaxev.model.layout import Layout
 from jaxev.model.part import Part, Values
 from jaxev.noise import Counts, Noise
@@ -123,13 +123,13 @@ class BoundModel(Part):
         pairs = zip(self.blocks, inputs, strict=True)
         return [rows for block, x in pairs if block.size for rows in block.columns(values, x, like)]
 
-    def slopes(self, values: Values, inputs: tuple, like: Array) -> list[Slope]:
-        return [
-            slope._replace(columns=slope.columns + offset)
-            for block, x, offset in zip(self.blocks, inputs, self.offsets, strict=False)
-            if block.size
-            for slope in block.slopes(values, x, like, self.layout)
-        ]
+    def slopes(self, values: Values, inputs: tuple, like: Array) -> list[Array]:
+        pairs = zip(self.blocks, inputs, strict=False)
+        return [rows for block, x in pairs if block.size for rows in block.slopes(values, x, like)]
+
+    def slope_indices(self) -> list[np.ndarray]:
+        pairs = zip(self.blocks, self.offsets, strict=False)
+        return [part for block, offset in pairs if block.size for part in block.slope_indices(self.layout, offset)]
 
     @property
     def slope_count(self) -> int:

@@ -1,22 +1,28 @@
 """One data set under a bound model: the whitened linear problem, and its cost, at given parameter values."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxev.kernels import gprior
 from jaxev.kernels.criteria import exact_rss, neg_log, neg_log_over_sigma
 from jaxev.kernels.marginal import Priors, Solution, solve
 from jaxev.kernels.projection import Blocks
-from jaxev.kernels.tall import shorten
+from jaxev.kernels.tall import absorb, block_rows, fold_rows, is_tall, shorten, shorten_smoothly
 from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.laplace import Working, at_mode
 from jaxev.model.part import Values
 from jaxev.model.whitening import Whitening
 from jaxev.noise import Counts, White
+
+T = TypeVar("T")
+
+_THINNED = 2**16
 
 
 class System(NamedTuple):
@@ -45,6 +51,8 @@ class Marginal(NamedTuple):
     solution: Solution
     """In units of the noise level: its covariance lacks the factor `variance`."""
     variance: Array
+    unshrunk: Solution
+    """The solution with any g-prior flat. That prior follows its columns, so it does not keep them apart."""
 
 
 class Problem(NamedTuple):
@@ -63,7 +71,7 @@ class Problem(NamedTuple):
     def of(cls, model: BoundModel, inputs: Any, y: Array, yerr: Array | None, complete: bool = False) -> "Problem":
         """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
-        inputs, known = without_gaps(inputs, len(y))
+        inputs, known = _without_gaps(inputs, len(y))
         if yerr is not None:
             present &= yerr != jnp.inf
             known &= yerr > 0
@@ -87,6 +95,46 @@ class Problem(NamedTuple):
     @property
     def dof(self) -> Array:
         return self.points - (0 if self.model.profile else self.model.flat)
+
+    @property
+    def is_tall(self) -> bool:
+        """Whether the rows are taken a block at a time."""
+        return self.model.pointwise and is_tall(len(self.y), self.model.size)
+
+    def _cut(self, take: Callable[[Array], Array]) -> "Problem":
+        inputs, y, yerr, present = jax.tree.map(take, (self.inputs, self.y, self.yerr, self.present))
+        return self._replace(inputs=inputs, y=y, yerr=yerr, present=present)
+
+    def thinned(self) -> "Problem":
+        """An even sample of the rows of a tall problem, for judging the shapes of columns."""
+        return self._cut(lambda leaf: leaf[:: len(leaf) // _THINNED + 1]) if self.is_tall else self
+
+    def fold(self, step: Callable[[T, "Problem"], T], state: T) -> T:
+        """`step(state, part)` for each block of rows of a tall problem."""
+        size = block_rows(self.model.size)
+
+        def on_block(state: T, start: Array, fresh: Array) -> T:
+            part = self._cut(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size))
+            return step(state, part._replace(present=part.present & fresh))
+
+        return fold_rows(on_block, state, len(self.y), size)
+
+    def total(self, products: Callable[["Problem"], T]) -> T:
+        """`products(problem)`, for anything that is a sum over the rows."""
+        if not self.is_tall:
+            return products(self)
+        shapes = jax.eval_shape(lambda: products(self._cut(lambda leaf: leaf[: block_rows(self.model.size)])))
+        zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, self.y.dtype), shapes)
+        return self.fold(lambda total, part: jax.tree.map(jnp.add, total, products(part)), zeros)
+
+    def shortened(self, vectors: Callable[["Problem"], list[Array]]) -> list[Array]:
+        """`vectors(problem)` or, if it is tall, short blocks with the same inner products. Not differentiable."""
+        if not self.is_tall:
+            return vectors(self)
+        shapes = jax.eval_shape(lambda: vectors(self._cut(lambda leaf: leaf[: block_rows(self.model.size)])))
+        ends = np.cumsum([shape.shape[0] for shape in shapes])
+        blank = jnp.zeros((ends[-1],) * 2, self.y.dtype)
+        return jnp.split(self.fold(lambda short, part: absorb(short, jnp.concatenate(vectors(part))), blank), ends[:-1])
 
     def whitening(self, values: Values) -> Whitening:
         model = self.model
@@ -112,10 +160,21 @@ class Problem(NamedTuple):
     def system(self, values: Values, whitening: Whitening | None = None) -> System:
         if self.compressed is not None:
             return self.compressed
+        if self.is_tall:
+            return self._short_system(values)
         whitening = whitening or self.whitening(values)
         columns = [whitening.whiten(block) for block in self.columns(values)]
         y, settled = (whitening.response, whitening.settled) if isinstance(whitening, Working) else (self.y, True)
         return System(columns, whitening.whiten(y[None])[0], whitening.log_det, settled)
+
+    def _short_system(self, values: Values) -> System:
+        def vectors(part: Problem) -> Array:
+            system = part.system(values)
+            return jnp.concatenate([*system.columns, system.y[None]])
+
+        blank = jnp.zeros((self.model.size + 1,) * 2, self.y.dtype)
+        short = shorten_smoothly(lambda step, state: self.fold(lambda s, part: step(s, vectors(part)), state), blank)
+        return System([short[:-1]], short[-1], self.total(lambda part: part.whitening(values).log_det))
 
     def compress(self, values: Values) -> "Problem":
         """The problem with its data reduced once, if only priors and the noise level are left to tune."""
@@ -164,7 +223,7 @@ class Problem(NamedTuple):
 
         if not any(model.g_blocks):
             cost, variance = score(full.rss, full.log_det)
-            return Marginal(cost, full, variance)
+            return Marginal(cost, full, variance, full)
         return self._over_g(values, System(columns, y, shift), priors, null, full, score, key)
 
     def _over_g(
@@ -197,10 +256,10 @@ class Problem(NamedTuple):
             if model.has_gaussian
             else gprior.blend(null, full, nodes, weights, size, variance)
         )
-        return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance)
+        return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance, full)
 
 
-def without_gaps(inputs: Inputs, rows: int) -> tuple[Inputs, Array]:
+def _without_gaps(inputs: Inputs, rows: int) -> tuple[Inputs, Array]:
     """x with a finite stand-in for each NaN, which would spoil derivatives; and which rows needed none."""
     known = jnp.ones(rows, bool)
 

@@ -14,10 +14,10 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
-_KEPT = 48
+KEPT = 48
 
 
-@lru_cache(maxsize=_KEPT)
+@lru_cache(maxsize=KEPT)
 def _jitted(fn: Callable, structure: Any) -> Callable:
     return jax.jit(lambda leaves: fn(*structure.unflatten(leaves)))
 
@@ -50,7 +50,7 @@ class Program:
         return self.structure.unflatten(leaves)
 
 
-@lru_cache(maxsize=_KEPT)
+@lru_cache(maxsize=KEPT)
 def program(
     fn: Callable, static: Hashable, axis_name: Hashable, structures: Any, shapes: tuple, devices: tuple
 ) -> Program:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxev import FitWarning, Free, Model, Status, Term, cost, fit, terms
 from jaxev.noise import Dense, White
-from jaxev.priors import Fixed, Gaussian
+from jaxev.priors import Fixed, Gaussian, GPrior
 
 LINE, BX, BY = Model(terms.polynomial(1)), [0, 1, 2, 3], np.array([1, 3, 2, 5])
 X = np.linspace(-10, 10, 200)
@@ -177,6 +177,12 @@ def test_a_pole_is_never_ok(init):
     with pytest.warns(FitWarning):
         result = fit(model, np.arange(8), [5.1, 3, 1.9, 1.1, 0.7, 0.35, 0.3, 0.1], init=init)
     assert result.status in (Status.AT_BOUND, Status.DEGENERATE)
+
+
+def test_components_that_merge_under_a_g_prior_are_degenerate():
+    model = Model(Term(bump, count=2, center=Free(-10, 10), prior=GPrior(100)))
+    with pytest.warns(FitWarning, match="DEGENERATE"):
+        fit(model, X, 9 * X * np.exp(-(X**2)) + Y[0] - Y[1], init={"center": [-1, 1]})
 
 
 def test_a_parameter_that_theta_absorbs_is_degenerate():

@@ -19,7 +19,7 @@ def complete_draw(problem: Problem, natural: Array, seed: Array, key: Array) -> 
     if isinstance(model.noise, Counts):
         return params, evaluate(problem, natural, jax.random.key(seed)).theta
     keys = jax.random.split(key, 3)
-    _, solution, variance = evaluate(problem, natural, keys[0]).marginal
+    _, solution, variance, _ = evaluate(problem, natural, keys[0]).marginal
     if model.concentrated:
         variance *= problem.dof / jax.random.chisquare(keys[1], problem.dof)
         params = jnp.append(params, jnp.sqrt(variance))
@@ -35,7 +35,7 @@ def averaged(
 
     def one(draw: tuple[Array, Array]) -> tuple[Array, Array]:
         natural, seed = draw
-        _, (_, solution, variance), theta = evaluate(problem, natural, jax.random.key(seed) if counts else None)
+        _, (_, solution, variance, _), theta = evaluate(problem, natural, jax.random.key(seed) if counts else None)
         params = model.layout.reported(natural)
         if model.concentrated:
             variance *= problem.dof / jnp.maximum(problem.dof - 2, 0)

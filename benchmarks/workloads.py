@@ -1,0 +1,144 @@
+"""`fit` on other shapes of work, beside the faster of its peers: python benchmarks/workloads.py [job ...]"""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import lineax
+import lmfit
+import numpy as np
+import optimistix
+import scipy.linalg
+from harness import fastest, main, race, report, threaded
+from scipy.optimize import leastsq
+
+import jaxev
+from jaxev import Free, Model, Term, terms
+
+warnings.simplefilter("ignore", jaxev.FitWarning)
+
+
+def optimistix_at_its_best(residual, *arrays):
+    """Gauss–Newton with a Cholesky solve, in threads, at the better of two chunk sizes. The starts come first."""
+    solver = optimistix.GaussNewton(1e-6, 1e-6, linear_solver=lineax.Normal(lineax.Cholesky()))
+
+    def one(row):
+        return optimistix.least_squares(
+            lambda p, data: residual(p, *data), solver, row[0], row[1:], max_steps=50, throw=False
+        ).value
+
+    def setting(chunk):
+        options = {"xla_cpu_prefer_vector_width": 512}
+        run = jax.jit(lambda *arrays: jax.lax.map(one, arrays, batch_size=chunk), compiler_options=options)
+        return lambda: threaded(run, *arrays)
+
+    return fastest({chunk: setting(chunk) for chunk in (4, 16)})
+
+
+def against_optimistix(title, ours, residual, starts, *data):
+    squares = jax.jit(lambda *arrays: jax.lax.map(lambda row: jnp.sum(residual(*row) ** 2), arrays, batch_size=64))
+
+    def quality(name, result):
+        rss = result.n * result.params["sigma"] ** 2 if name == "jaxev" else squares(result, *data)
+        return f"mean RSS {np.mean(rss):.6f}"
+
+    report(
+        title, race({"jaxev": ours, "Optimistix at its best": optimistix_at_its_best(residual, starts, *data)}), quality
+    )
+
+
+def image():
+    rng, t = np.random.default_rng(0), np.linspace(0, 12, 256)
+    truth = np.array([0.6, 3, 80, 40]) * rng.uniform(0.8, 1.2, (256 * 256, 4))
+    y = np.einsum("bk,bkn->bn", truth[:, 2:], np.exp(-t / truth[:, :2, None])) + rng.normal(size=(len(truth), 256))
+    model = Model(terms.decays(count=2, lifetime=Free(0.05, 20, log=True, init=[0.6, 3])))
+    against_optimistix(
+        "A bi-exponential image, 256 x 256 pixels of 256 bins, same starts",
+        lambda: jaxev.fit(model, t, y.reshape(256, 256, -1), criterion="profile"),
+        lambda p, y: p[2] * jnp.exp(-t / p[0]) + p[3] * jnp.exp(-t / p[1]) - y,
+        np.tile([0.6, 3, 80, 40], (len(y), 1)),
+        y,
+    )
+
+
+def spectra():
+    rng, x = np.random.default_rng(0), np.linspace(0, 100, 1000)
+
+    def residual(p, y):
+        center, fwhm, height = p.reshape(3, -1, 1)
+        return jnp.sum(height * jnp.exp(-np.log(16) * ((x - center) / fwhm) ** 2), axis=0) - y
+
+    for count in (5, 10):
+        truth = np.stack([np.linspace(8, 92, count), rng.uniform(2, 5, count), rng.uniform(2, 6, count)])
+        y = np.asarray(residual(truth, 0)) + 0.2 * rng.normal(size=(256, 1000))
+        starts = truth + rng.uniform(-0.3, 0.3, (256, 3, count))
+        model = Model(terms.gaussian_peaks(count=count, center=Free(0, 100), fwhm=Free(1, 10)))
+        init = {"center": starts[:, 0], "fwhm": starts[:, 1]}
+        against_optimistix(
+            f"256 spectra of {count} peaks with free widths, N = 1,000, same starts",
+            lambda model=model, y=y, init=init: jaxev.fit(model, x, y, init=init, criterion="profile"),
+            residual,
+            starts.reshape(256, -1),
+            y,
+        )
+
+
+def light_curves():
+    rng = np.random.default_rng(0)
+    t, frequency = np.sort(rng.uniform(0, 100, (2048, 300))), rng.uniform(0.1, 2, 2048)
+    y = 1 + 2 * np.cos(2 * np.pi * frequency[:, None] * t) + 0.5 * rng.normal(size=t.shape)
+    y[np.arange(300) >= rng.integers(100, 300, (2048, 1))] = np.nan
+    starts = np.column_stack([frequency + 5e-4, np.tile([1, 2, 0], (2048, 1))])
+    model = Model(terms.constant(), terms.sinusoids(frequency=Free(0.05, 3)))
+
+    def residual(p, t, y):
+        phase = 2 * np.pi * p[0] * t
+        return jnp.where(jnp.isnan(y), 0, p[1] + p[2] * jnp.cos(phase) + p[3] * jnp.sin(phase) - y)
+
+    against_optimistix(
+        "2048 ragged light curves, each with its own times, same starts",
+        lambda: jaxev.fit(model, t, y, batched_x=True, init={"frequency": starts[:, 0]}, criterion="profile"),
+        residual,
+        starts,
+        t,
+        y,
+    )
+
+
+def columns():
+    rng = np.random.default_rng(0)
+    for size in (1, 20, 500):
+        x, y = rng.normal(size=(20_000, size)), rng.normal(size=20_000)
+        contenders = {
+            "jaxev": lambda x=x, y=y: jaxev.fit(Model(terms.linear()), x, y).theta,
+            "scipy.linalg.lstsq": fastest(
+                {d: lambda x=x, y=y, d=d: scipy.linalg.lstsq(x, y, lapack_driver=d)[0] for d in ("gelsd", "gelsy")}
+            ),
+        }
+        report(f"One linear fit, 20,000 x {size}", race(contenders), lambda _, theta: f"sum of theta {theta.sum():.9f}")
+
+
+def single():
+    x, start = np.linspace(-10, 10, 200), {"a": 2, "b": -5, "left": -3.8, "right": 6.2}
+
+    def bumps(x, a, b, left, right):
+        return a * np.exp(-((x - left) ** 2) / 2) + b * np.exp(-((x - right) ** 2) / 2)
+
+    y = bumps(x, 2, -5, -4, 6) + 0.7 * np.random.default_rng(0).normal(size=(100, 200))
+    model = Model(Term(lambda x, center: jnp.exp(-((x - center) ** 2) / 2), count=2, center=Free(init=[-3.8, 6.2])))
+    peer = lmfit.Model(bumps)
+    params = peer.make_params(**start)
+    contenders = {
+        "jaxev": lambda: [jaxev.fit(model, x, row, criterion="profile").params["center"][0] for row in y],
+        "lmfit": lambda: [peer.fit(row, params, x=x).params["left"].value for row in y],
+        "leastsq": lambda: [
+            leastsq(lambda p, row: bumps(x, *p) - row, list(start.values()), (row,))[0][2] for row in y
+        ],
+    }
+    report("100 single fits in a loop", race(contenders), lambda _, found: f"mean centre {np.mean(found):.5f}")
+
+
+JOBS = [image, spectra, light_curves, columns, single]
+
+if __name__ == "__main__":
+    main(JOBS)
