@@ -123,10 +123,10 @@ def prepare(
         binding = bind(model, x, rows, batch=shape if batched_x else (), **binding_options)
     except ValueError:
         if not batched_x:
-            _refuse_transposed(x, shape, rows)
+            _refuse_transposed(x, shape, rows, labels)
         raise
     if shape and not batched_x and row_count(binding.inputs) is None:
-        _refuse_transposed(x, shape, rows)
+        _refuse_transposed(x, shape, rows, labels)
     _check_size(binding.model, rows)
 
     def flat(array: Any) -> Any:
@@ -164,14 +164,15 @@ def _length(x: Any) -> int | None:
         return len(x) if isinstance(x, list) or np.ndim(x) else None
 
 
-def _refuse_transposed(x: Any, batch: tuple[int, ...], rows: int) -> None:
+def _refuse_transposed(x: Any, batch: tuple[int, ...], rows: int, labels: Any) -> None:
     length = _length(x)
-    if length != rows and length in batch:
-        remedy = "y.T" if len(batch) == 1 else f"np.moveaxis(y, {batch.index(length)}, -1)"
-        raise ValueError(
-            f"y seems to be transposed: it has shape {(*batch, rows)}, but x has {length} points. "
-            f"The points go on the last axis and data sets are rows of y, so pass {remedy}"
-        )
+    if length == rows or length not in batch:
+        return
+    rule = "The points go on the last axis, and data sets are rows of y"
+    if labels is not None:
+        rule = "Data sets are a DataFrame's columns, and a DataArray's points lie along x's dimension or else its last"
+    remedy = "y.T" if len(batch) == 1 else f"np.moveaxis(y, {batch.index(length)}, -1)"
+    raise ValueError(f"y seems to be transposed: it has {rows} points, but x has {length}. {rule}: pass {remedy}")
 
 
 def error_bars(yerr: Any, shape: tuple[int, ...]) -> Any:

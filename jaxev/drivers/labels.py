@@ -26,11 +26,9 @@ class Labels:
 
     @property
     def coords(self) -> dict[Hashable, Any]:
-        if self.source is None:
-            return {}
-        return (
-            dict(self.source.coords) if _is_xarray(self.source) else {self.dims[0]: self.source.to_flat_index().values}
-        )
+        if _is_xarray(self.source):
+            return dict(self.source.coords)
+        return {} if self.source is None else {self.dims[0]: self.source.to_flat_index().rename(self.dims[0])}
 
     def index(self) -> Any:
         """A pandas index with an entry for each data set."""
@@ -128,7 +126,7 @@ def _points_axis(y: Any, columns: list) -> int:
 def _require_aligned(named: dict[str, Any]) -> None:
     """Points are paired by position, which is only right if their labels agree."""
     frames = [(name, value) for name, value in named.items() if _is_pandas(value)]
-    if len(frames) and frames[0][0] in ("y", "yerr"):
+    if frames and frames[0][0] in ("y", "yerr"):
         first, reference = frames[0]
         for name, value in frames[1:]:
             if not value.index.equals(reference.index) and (name == "yerr" or len(value) == len(reference)):
