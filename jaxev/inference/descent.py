@@ -98,7 +98,9 @@ def descend(
 
         distance, pole, basin = _distances(best, box, approach if staged else None)
         moved = _length(best, state.z - last.z)
-        stalled = ~first & (moved <= jnp.where(better, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)
+        # A step that is only within rounding of the best is progress close to a smooth optimum, but not at a kink.
+        advanced = (value < lowest - slack) | (better & (distance < 1e-6))
+        stalled = ~first & (moved <= jnp.where(advanced, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)
         approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
         approaching, stalled = once((approaching, stalled & ~state.approaching))
         reached = ~approaching & (distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2)

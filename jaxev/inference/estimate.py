@@ -143,7 +143,9 @@ def _status(problem: Problem, optimum: Optimum, determined: Array) -> Array:
     gaps = jnp.stack([jnp.where(vanished, jnp.inf, z - box.lower), box.upper - z])
     # Where the model is not finite on a bound, as for ρ = 1, a descent can only creep up to it.
     scale = 0 if descent.point.curvature is None else diagonal(descent.point.curvature)
-    at_bound = jnp.any((gaps <= 0) | ((gaps < 1e-3) & (gaps**2 * scale < 1e-4) & box.bounded))
+    at_bound = jnp.any(
+        (box.lower < box.upper) & ((gaps <= 0) | ((gaps < 1e-3) & (gaps**2 * scale < 1e-4) & box.bounded))
+    )
     if model.level_bounds is not None:
         at_bound |= jnp.any(linear.variance == model.level_bounds)
     evaluated = ~jnp.isnan(descent.point.value)

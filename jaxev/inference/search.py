@@ -2,7 +2,7 @@
 
 It works on the cost without its penalty term, which has no poles. Moving one component at a time cannot
 turn a row of dips into the row of peaks between them, so the whole is repeated from each strong first
-candidate that the result has left unused.
+candidate that the result has left unused, and from the others too while components end up merged.
 """
 
 from functools import partial
@@ -104,10 +104,12 @@ def search(
         turn, untried, best = state
         rank = jnp.argmax(untried)
         trial = run(untried.any(), rank)
-        untried &= trial.strong & (jnp.arange(TRIES) > rank)
-        untried &= replace_if(untried.any(), unused, untried, trial.openings, trial.placement.z)
         better = (turn == 0) | (trial.placement.value < best.placement.value - _WORTHWHILE)
         best, other = select(better, (trial, best), (best, trial))
+        untried &= jnp.arange(TRIES) > rank
+        rivals = untried & trial.strong
+        rivals &= replace_if(rivals.any(), unused, rivals, trial.openings, trial.placement.z)
+        untried = jnp.where(best.placement.merged, untried & (jnp.arange(TRIES) < KEPT), rivals)
         if bins:
             entry = [table[0] for table in other.notes[:3]]
             best = best._replace(notes=select(turn > 0, _note(best.notes, turn, *entry), best.notes))

@@ -16,6 +16,12 @@ class Status(IntEnum):
     NOT_CONVERGED = 4
     INVALID_DATA = 5
 
+    def __str__(self) -> str:
+        return self.name
+
+    def __format__(self, specification: str) -> str:
+        return format(self.name, specification)
+
     @property
     def ok(self) -> bool:
         return self <= Status.EXACT_FIT

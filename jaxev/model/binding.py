@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -92,15 +93,42 @@ def bind(
     inputs = reader(x, batch)
     rows = count_rows(inputs, x, len(batch)) if rows is None else rows
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[len(batch) :], float), inputs)
+    options = _Options(rows, criterion == "profile", concentrate, integrating, 0 if integrating else order)
+    terms = tuple(term for term, _ in met)
+    if init or terms != model.terms or noise is not model.noise:
+        bound, starts = _settle(terms, noise, one, options, init or {})
+    else:
+        shapes, structure = jax.tree.flatten(one)
+        known, key = _SETTLED.setdefault(model, {}), (tuple(shapes), structure, options)
+        bound, starts = known.get(key) or known.setdefault(key, _settle(terms, noise, one, options, {}))
+    return Binding(bound, reader, inputs, rows, starts)
 
-    names = Names({name: as_start(value, f"init[{name!r}]") for name, value in (init or {}).items()}, integrating)
-    blocks = tuple(_block(term, index, one.terms[index], rows, names) for index, (term, _) in enumerate(met))
+
+class _Options(NamedTuple):
+    rows: int
+    profile: bool
+    concentrate: bool
+    integrating: bool
+    order: int
+
+
+_SETTLED: WeakKeyDictionary = WeakKeyDictionary()
+"""For a model that takes nothing from x or from the call, binding costs as much as a small fit, and is done once."""
+
+
+def _settle(
+    terms: tuple[Term, ...], noise: Noise, one: Inputs, options: _Options, init: dict
+) -> tuple[BoundModel, dict]:
+    """The bound model and the starts, from the shapes of one data set's inputs."""
+    rows, profile, concentrate, integrating, order = options
+    names = Names({name: as_start(value, f"init[{name!r}]") for name, value in init.items()}, integrating)
+    blocks = tuple(_block(term, index, one.terms[index], rows, names) for index, term in enumerate(terms))
     noise = names.refer(noise, "", ())
     if "theta" in names.found:
         raise ValueError('"theta" names the coefficients: give the parameter another keyword')
     if unknown := names.starts.keys() - names.found.keys():
         raise ValueError(f"init names {sorted(unknown)}, but the free parameters are {list(names.found)}")
-    _check_noise(noise, one.noise, rows, names)
+    noise = _checked(noise, one.noise, rows, names)
 
     filled = [block.prior for block in blocks if block.size]
     g = [prior.params["g"] for prior in filled if isinstance(prior, GPrior)]
@@ -115,8 +143,8 @@ def bind(
     level_bounds = np.concatenate(_bounds(*names.found.pop("sigma"))) if closed else None
     layout, *bounds = names.layout()
     bound = BoundModel(blocks, noise, layout, bounds, level_bounds)
-    bound.profile, bound.integrating, bound.order = criterion == "profile", integrating, 0 if integrating else order
-    return Binding(bound, reader, inputs, rows, names.starts)
+    bound.profile, bound.integrating, bound.order = profile, integrating, order
+    return bound, names.starts
 
 
 def count_rows(inputs: Inputs, x: Any, axis: int) -> int:
@@ -180,13 +208,15 @@ class Names:
         low, high = (np.concatenate([np.zeros(0), *(pair[side] for pair in bounds)]) for side in (0, 1))
         return _layout(tuple(parameter for parameter, _ in self.found.values())), low, high
 
-    def trace(self, part: Part, call: Any, x: Any, label: str, *, scalar: bool = False) -> tuple[int, ...]:
-        """The shape of `call(part, values, x)`."""
+    def trace(self, part: Part, call: Any, x: Any, label: str, *, scalar: bool = False) -> tuple[tuple, tuple]:
+        """The shape of `call(part, values, x)`, and whether it reads each array of x."""
         shapes = self.shapes()
         values = {ref.name: shapes[ref.name] for ref in part.params.values() if isinstance(ref, Ref)}
         leaves, structure = jax.tree.flatten((part, values, x))
         try:
-            shape = _traced_shape(call, structure, tuple((np.shape(v), getattr(v, "dtype", float)) for v in leaves))
+            shape, read = _traced_shape(
+                call, structure, tuple((np.shape(v), getattr(v, "dtype", float)) for v in leaves)
+            )
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise TypeError(
                 f"{label} cannot be traced by JAX: write it with jax.numpy in place of NumPy, SciPy or math, "
@@ -194,7 +224,7 @@ class Names:
             ) from error
         if scalar and shape not in [(), (1,)]:
             raise ValueError(f"{label} must return one number, but returns shape {shape}")
-        return shape
+        return shape, read[len(read) - len(jax.tree.leaves(x)) :]
 
     def shapes(self) -> dict[str, Any]:
         """The shape of each parameter, for one component."""
@@ -258,25 +288,26 @@ def _block(term: Term, index: int, x: Any, rows: int, names: Names) -> Block:
     prefix = f"{term.name}." if term.name else ""
     referred = names.refer(term, prefix, (index,))
     block = Block(referred)
-    shape = names.trace(block.replace(prior=None), _call_basis, x, f"term {term.label}")
+    shape, read = names.trace(block.replace(prior=None), _call_basis, x, f"term {term.label}")
     if len(shape) > 2 or shape[:1] not in [(), (rows,)]:
         raise ValueError(
             f"term {term.label} returns shape {shape}, but the last axis of y has {rows} points, so it must "
             f"return ({rows},) or ({rows}, m). Check the lengths of x and y, and that data sets are rows of y"
         )
-    block = block.replace(width=shape[1] if len(shape) == 2 else 1)
+    block = block.replace(width=shape[1] if len(shape) == 2 else 1, read=read)
     prior = term.prior.meet(block.size, term.group, term.label)
     return block.replace(prior=names.refer(prior, prefix, (index,)) if block.size else prior.replace(params={}))
 
 
-def _check_noise(noise: Noise, x: Any, rows: int, names: Names) -> None:
+def _checked(noise: Noise, x: Any, rows: int, names: Names) -> Noise:
     if x is None:
-        return
+        return noise
     if row_count(x) != rows:
         raise ValueError(f"the noise's x has {row_count(x)} points, but y has {rows}")
-    shape = names.trace(noise, _call_noise, x, "the noise's function")
+    shape, read = names.trace(noise, _call_noise, x, "the noise's function")
     if shape not in [(), (rows,)]:
         raise ValueError(f"the noise's function returns shape {shape}, but must return ({rows},)")
+    return noise.replace(read=read)
 
 
 def _call_basis(block: Block, values: dict, x: Any) -> Any:
@@ -291,11 +322,13 @@ def _call_noise(noise: Noise, values: dict, x: Any) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _traced_shape(call: Any, structure: Any, leaves: tuple) -> tuple[int, ...]:
+def _traced_shape(call: Any, structure: Any, leaves: tuple) -> tuple[tuple, tuple]:
     def traced(leaves: list) -> jax.Array:
         result = jnp.asarray(call(*structure.unflatten(leaves)))
         if jnp.iscomplexobj(result):
             raise TypeError("a model's functions must be real: return the real and imaginary parts as columns")
         return result
 
-    return jax.eval_shape(traced, [jax.ShapeDtypeStruct(*leaf) for leaf in leaves]).shape
+    closed, result = jax.make_jaxpr(traced, return_shape=True)([jax.ShapeDtypeStruct(*leaf) for leaf in leaves])
+    used = {id(v) for v in (*closed.jaxpr.outvars, *(v for equation in closed.jaxpr.eqns for v in equation.invars))}
+    return result.shape, tuple(id(variable) in used for variable in closed.jaxpr.invars)

@@ -29,6 +29,8 @@ class Part:
     params: dict[str, Any]
     scales: ClassVar[tuple[str, ...]] = ()
     """The keywords that are standard deviations."""
+    read: tuple[bool, ...] = ()
+    """Once it has met the data: whether its function reads each array of its x."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))

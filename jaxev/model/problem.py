@@ -71,7 +71,7 @@ class Problem(NamedTuple):
     def of(cls, model: BoundModel, inputs: Any, y: Array, yerr: Array | None, complete: bool = False) -> "Problem":
         """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
-        inputs, known = _without_gaps(inputs, len(y))
+        inputs, known = _without_gaps(model, inputs, len(y))
         if yerr is not None:
             present &= yerr != jnp.inf
             known &= yerr > 0
@@ -259,17 +259,13 @@ class Problem(NamedTuple):
         return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance, full)
 
 
-def _without_gaps(inputs: Inputs, rows: int) -> tuple[Inputs, Array]:
-    """x with a finite stand-in for each NaN, which would spoil derivatives; and which rows needed none."""
-    known = jnp.ones(rows, bool)
-
-    def fill(leaf: Array) -> Array:
-        nonlocal known
-        if leaf.shape[:1] != (rows,):
-            return leaf
-        finite = jnp.all(jnp.isfinite(leaf.reshape(rows, -1)), axis=1)
-        known &= finite
-        stand_in = lax.stop_gradient(leaf[jnp.argmax(finite)])
-        return jnp.where(finite.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, stand_in)
-
-    return jax.tree.map(fill, inputs), known
+def _without_gaps(model: BoundModel, inputs: Inputs, rows: int) -> tuple[Inputs, Array]:
+    """x with a finite stand-in for each NaN that is read, which would spoil derivatives; and which rows needed none."""
+    (leaves, structure), known = jax.tree.flatten(inputs), jnp.ones(rows, bool)
+    for i, read in enumerate(read for part in (*model.blocks, model.noise) for read in part.read):
+        if read and leaves[i].shape[:1] == (rows,):
+            finite = jnp.all(jnp.isfinite(leaves[i].reshape(rows, -1)), axis=1)
+            stand_in = lax.stop_gradient(leaves[i][jnp.argmax(finite)])
+            leaves[i] = jnp.where(finite.reshape(-1, *[1] * (leaves[i].ndim - 1)), leaves[i], stand_in)
+            known &= finite
+    return structure.unflatten(leaves), known

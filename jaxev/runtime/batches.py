@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -165,8 +166,10 @@ def _repeat_on_threads(work: Callable[[], bool], workers: int) -> None:
         helper.result()
 
 
-def progress_bar(total: int, unit: str) -> tqdm:
-    """A bar that appears only on a terminal, and only once a run has taken a while."""
-    return tqdm(
-        total=total, unit=f" {unit}", unit_scale=True, delay=3, leave=False, disable=None if total > 1 else True
+def progress_bar(total: int, unit: str) -> AbstractContextManager:
+    """A bar that appears only on a terminal, and only once a run has taken a while; None for a single member."""
+    return (
+        tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=3, leave=False, disable=None)
+        if total > 1
+        else nullcontext()
     )

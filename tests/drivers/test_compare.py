@@ -96,6 +96,7 @@ def test_curves_tune_the_rest():
     found = profile(model, X, y, "center")
     for end in found.interval():
         assert fit(peak(end), X, y, criterion="profile").cost - found.best.cost == pytest.approx(3.841459 / 2, abs=1e-3)
+    assert found.fits.ok.all()
     assert found.likelihood.max() == pytest.approx(1)
     surface = curve(model, X, y, {"fwhm": [2, 3], "center": [-5, -4.5, -4]})
     assert surface.cost[1, 2] == pytest.approx(cost(model, {"fwhm": 3, "center": -4}, X, y))

@@ -237,6 +237,13 @@ def test_names_counts_and_fixed_values():
     assert_allclose(result.theta, np.sqrt(2 * np.pi) * np.array([2, -5]))
 
 
+def test_only_the_columns_of_a_table_that_are_read_must_be_finite():
+    model, table = Model(Term(lambda x: x["t"])), {"t": np.array(BX, float), "unused": np.full(4, np.nan)}
+    assert fit(model, table, BY).theta[0] == pytest.approx(22 / 14)
+    with pytest.warns(FitWarning, match="INVALID_DATA"):
+        fit(model, table | {"t": np.array([0, 1, np.nan, 3])}, BY)
+
+
 def test_a_fit_survives_pickling():
     result = fit(BUMPS, X, Y, init=NEAR)
     assert_array_equal(pickle.loads(pickle.dumps(result)).predict(X).std, result.predict(X).std)
