@@ -73,7 +73,7 @@ def bayesicfitting_nested(y):
     model = Peaks()
     for i in range(6):
         model.setPrior(i, bf.UniformPrior(limits=[LOW[i], HIGH[i]]) if i < 4 else bf.GaussPrior(scale=10))
-    sampler = bf.NestedSampler(X, model, y, verbose=0, engines=["galilean", "chord"])
+    sampler = bf.NestedSampler(X, model, y, verbose=0, engines=["chord"])
     sampler.distribution.hyperpar[0].isFixed = False
     sampler.distribution.hyperpar[0].prior = bf.UniformPrior(limits=[0.1, 3])
     sampler.sample()

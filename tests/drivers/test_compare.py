@@ -35,6 +35,7 @@ def signal(*heights):
     return sum(h * np.exp(-((X - c) ** 2) / 2) for h, c in zip(heights, [-5, 0, 5], strict=False))
 
 
+@pytest.mark.slow
 def test_counting_peaks_in_any_units():
     y = NOISE[:5] + np.array([0 * X, signal(3), signal(3, 3), signal(3, 3, 3), signal(700, 2.1)])
     weights = {k: 1 / math.factorial(k) for k in range(4)}

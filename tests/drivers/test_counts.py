@@ -57,6 +57,7 @@ def test_the_laplace_approximation_is_differentiable(x64):
     assert float(value(1.1)[1]) == pytest.approx(float(value(1.1001)[0] - value(1.0999)[0]) / 2e-4, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_study_of_photon_counts():
     result = study(DECAY, X, TRUTH, trials=500)
     assert result.mse["lifetime"] == pytest.approx(result.bound["lifetime"], rel=0.2)
@@ -72,6 +73,7 @@ def test_sampling_corrects_the_laplace_approximation():
     assert evidence(model, None, y, tolerance=0.003).log_value == pytest.approx(expected, abs=0.012)
 
 
+@pytest.mark.slow
 def test_counting_lifetimes():
     def decays(count):
         return Model(

@@ -58,6 +58,7 @@ def test_two_components_on_zero_to_three_peaks():
     assert (found.kind, found.truncated) == ("fake evidence", False)
 
 
+@pytest.mark.slow
 def test_a_weak_period_with_aliases():
     t = np.sort(np.random.default_rng(1).uniform(0, 10, 60)) + 100 * (np.arange(60) % 2)
     y = np.linspace(0, 3, 16)[:, None] * np.cos(2 * np.pi * 1.234 * t) + NOISE[:16]
@@ -67,6 +68,7 @@ def test_a_weak_period_with_aliases():
     check(evidence(Model(terms.constant(), terms.sinusoids(frequency=Free(0.2, 3), prior=GPrior(30))), t, y), expected)
 
 
+@pytest.mark.slow
 def test_a_centre_a_log_uniform_width_and_a_bounded_sigma():
     y = np.linspace(0, 4, 12)[:, None] * peaks((1, 2)) + NOISE[:12]
     center, width, sigma = np.meshgrid(
@@ -116,6 +118,7 @@ def test_poles_are_cut_out_or_refused():
     assert found.log_value[0] == pytest.approx(logsumexp(logs) + np.log(2 * 0.04**2 / 400), abs=0.04)
 
 
+@pytest.mark.slow
 def test_draws_predictions_and_the_density_follow_the_posterior(x64):
     model, y = bumps(1, GPrior(60)), peaks((2.2, -5), (2.2, 4)) + NOISE[1]
     grid = midpoints(-10, 10, 2000)
@@ -168,6 +171,7 @@ def test_integrate_labels_its_priors(free, kind, expected):
     assert (found.kind, found.log_value) == (kind, pytest.approx(expected, abs=0.03))
 
 
+@pytest.mark.slow
 def test_a_thin_ring_falls_back_on_tempering():
     def ring(point):
         return jax.scipy.stats.norm.logpdf(jnp.linalg.norm(point), 1, 1e-3)

@@ -64,6 +64,7 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore::jaxev.FitWarning")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_bounds_alone_do_as_well_as_a_start_at_the_truth(name):
     assert share_found(*CASES[name]) >= 0.98
 
@@ -78,6 +79,7 @@ def test_a_centre_in_two_dimensions():
     assert_allclose(fit(model, x, y).params["center"], [[4.5, 11], [15.2, 3.3]], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_weak_period_under_red_noise():
     x = np.arange(400.0)
     model = Model(terms.sinusoids(frequency=Free(0.005, 0.45)), noise=AR1())

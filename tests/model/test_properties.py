@@ -48,6 +48,7 @@ def test_gradients_equal_finite_differences_of_the_dense_formula(names, x64):
 
 @pytest.mark.filterwarnings("ignore::jaxev.FitWarning")
 @pytest.mark.parametrize("names", COMBINATIONS, ids="-".join)
+@pytest.mark.slow
 def test_fits(names):
     case = Case(*names)
     # Every variant has one shape, so all share the compiled code.

@@ -23,6 +23,7 @@ def test_the_command(tmp_path, capsys):
     assert "0.0271" in text
 
 
+@pytest.mark.slow
 def test_the_reading_as_printed_where_y_reaches_4e7():
     rows = bumps.summary(bumps.run("printed", 200))
     assert_allclose([rows["theta"]["bound"], rows["center"]["bound"]], [0.0239, 0.0035], rtol=0.02)

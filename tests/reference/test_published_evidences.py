@@ -35,6 +35,7 @@ def test_radiata_pine(reference, known, name, scale, relative):
         assert (found.kind, found.log_value) == ("evidence", pytest.approx(expected, abs=0.02))
 
 
+@pytest.mark.slow
 def test_pima(reference, known):
     table = pd.read_csv(reference / "evidence/pima.csv")
     for case, expected in zip(known["pima"]["cases"], known["pima"]["computed"], strict=True):
@@ -59,6 +60,7 @@ def test_hald(reference, known):
     )
 
 
+@pytest.mark.slow
 def test_51_pegasi_has_its_planet(reference):
     table, offsets, noise = pegasi(reference), terms.groups(on="instrument"), Jitter(by="instrument")
     planet = terms.sinusoids(on="t", frequency=Free(0.01, 1, log=True), prior=GPrior())
@@ -67,6 +69,7 @@ def test_51_pegasi_has_its_planet(reference):
     assert result.log_bayes_factor("planet", "none") > 500
 
 
+@pytest.mark.slow
 def test_the_poisson_lifetimes_of_atto550(reference):
     decays = Term(convolved_decay, count=2, lifetime=Free(0.1, 20, log=True), shift=Free(-20, 20, tied=True))
     result = fit(Model(decays, terms.constant(), noise=Poisson("identity")), *atto550(reference))

@@ -31,6 +31,7 @@ def test_the_period_of_51_pegasi(reference, answers):
     np.testing.assert_allclose(result.theta, known["linear"], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_51_pegasi_in_julian_days_with_a_jitter_for_each_instrument(reference):
     table = pegasi(reference)
     planet = terms.sinusoids(on="t", frequency=Free(0.01, 1))
@@ -67,6 +68,7 @@ def test_each_indometh_subject(reference, answers):
         np.testing.assert_allclose(one.stderr["lrc"], known["nonlinear_se"][::-1], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_lifetimes_of_atto550(reference):
     x, counts = atto550(reference)
     decays = Term(convolved_decay, count=2, lifetime=Free(0.1, 20, log=True), shift=Free(-20, 20, tied=True))
