@@ -112,7 +112,7 @@ def counting(trials=500):
     }
     flat = {k: Model(terms.constant(), terms.gaussian_peaks(count=k, **options)) for k in range(5)}
     weights, sizes, rng = [1 / math.factorial(k) for k in range(5)], 2 * np.arange(5)[:, None], np.random.default_rng(0)
-    print(f"\nCounting peaks, {trials} data sets a case\n  true   1/k!  equal    AIC    BIC  ms a data set")
+    print(f"\nCounting peaks, {trials} data sets a case\n  true   1/k!  equal    AIC    BIC  ms a data set  tempered")
     for centers in ([], [0], [-4, 3], [-5, 0, 5]):
         y = peaks(centers, rng, trials)
         seconds, result = once(lambda y=y: jaxev.compare(models, X, y, prior_weights=weights, tolerance=0.03))
@@ -125,7 +125,8 @@ def counting(trials=500):
             -costs - sizes * np.log(200) / 2,
         ]
         shares = "".join(f"{np.mean(np.argmax(score, axis=0) == len(centers)):7.1%}" for score in scores)
-        print(f"  {len(centers):4}{shares}  {seconds / trials * 1e3:6.0f}", flush=True)
+        tempered = sum(np.sum(found.method == "tempering") for found in result.evidences.values())
+        print(f"  {len(centers):4}{shares}  {seconds / trials * 1e3:13.0f}  {tempered:8}", flush=True)
 
 
 def calibration(trials=1500):

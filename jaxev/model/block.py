@@ -14,7 +14,7 @@ from jaxev.model.layout import Layout
 from jaxev.model.part import Part, Ref, Values
 from jaxev.model.term import Term
 
-_SEPARATE = 6
+_SEPARATE = 4
 """Up to this many components run one by one, which is faster; more share a `vmap`, which compiles faster."""
 
 

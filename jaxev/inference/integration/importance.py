@@ -14,7 +14,7 @@ BLOCK = 1024
 _LARGEST_SHARE = 0.05
 """A draw with more of the weight than this shows a heavy tail (Chatterjee & Diaconis 2018)."""
 
-_EFFICIENT = 0.6
+_EFFICIENT = 0.5
 _MOST_ROUNDS = 8
 
 
@@ -55,6 +55,10 @@ class _Sums(NamedTuple):
     log_cut: Array
     positions: Array
     seeds: Array
+
+    @property
+    def is_even(self) -> Array:
+        return self.first * _LARGEST_SHARE > 1
 
     @property
     def error(self) -> Array:
@@ -98,13 +102,13 @@ def importance_sample(
     def unfinished(state: tuple[Array, Array, Proposal, _Sums]) -> Array:
         sums = state[-1]
         done = (sums.draws >= 2 * BLOCK) & (sums.error <= budget.tolerance) & (sums.first**2 >= 2 * kept * sums.second)
-        return enabled & ~done & (sums.draws < budget.most)
+        return enabled & ~(done & sums.is_even) & (sums.draws < budget.most)
 
     zero = jnp.zeros((), proposal.centres.dtype)
     positions, seeds = jnp.zeros((kept, proposal.centres.shape[1]), zero.dtype), jnp.zeros(kept, jnp.uint32)
     sums = _Sums(zero, zero - 1e300, zero, zero, zero - jnp.inf, positions, seeds)
     _, _, proposal, sums = lax.while_loop(unfinished, step, (jnp.array(0), jnp.array(True), proposal, sums))
-    reliable = (1 / sums.first < _LARGEST_SHARE) & (sums.error <= jnp.maximum(0.05, budget.tolerance))
+    reliable = sums.is_even & (sums.error <= jnp.maximum(0.05, budget.tolerance))
     log_value, log_cut = (v - jnp.log(sums.draws) for v in (sums.peak + jnp.log(sums.first), sums.log_cut))
     effective = sums.first**2 / sums.second
     return Integral(log_value, sums.error, reliable, effective, log_cut, sums.positions, sums.seeds), proposal
