@@ -138,7 +138,7 @@ def _settle(
     closed = noise.levelled and isinstance(noise.params["sigma"], Ref) and all(prior.relative for prior in filled)
     if closed and integrating:
         sigma = names.found["sigma"][1]
-        closed = sigma.prior is None and sigma.low <= 0 and sigma.high == np.inf
+        closed = bool(sigma.prior is None and sigma.low <= 0 and sigma.high == np.inf)
     closed = closed and concentrate and (integrating or all(value is not None for value in g))
     level_bounds = np.concatenate(_bounds(*names.found.pop("sigma"))) if closed else None
     layout, *bounds = names.layout()

@@ -268,4 +268,4 @@ def _without_gaps(model: BoundModel, inputs: Inputs, rows: int) -> tuple[Inputs,
             stand_in = lax.stop_gradient(leaves[i][jnp.argmax(finite)])
             leaves[i] = jnp.where(finite.reshape(-1, *[1] * (leaves[i].ndim - 1)), leaves[i], stand_in)
             known &= finite
-    return structure.unflatten(leaves), known
+    return jax.tree.unflatten(structure, leaves), known
