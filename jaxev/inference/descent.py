@@ -97,7 +97,8 @@ def descend(
         best = select(better, point, last)
 
         distance, pole, basin = _distances(best, box, approach if staged else None)
-        moved = _length(best, state.z - last.z)
+        # A long step in a unitless coordinate is no stall, however flat the cost is along it.
+        moved = _length(best, state.z - last.z) + 1e-6 * jnp.sum((state.z - last.z) ** 2 * box.unitless)
         # A step that is only within rounding of the best is progress close to a smooth optimum, but not at a kink.
         advanced = (value < lowest - slack) | (better & (distance < 1e-6))
         stalled = ~first & (moved <= jnp.where(advanced, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)

@@ -14,7 +14,6 @@ from jaxev.inference.point import Point
 from jaxev.inference.space import Space
 from jaxev.inference.status import Status
 from jaxev.kernels.small import diagonal, epsilon, matmul, reciprocal
-from jaxev.model.layout import Role
 from jaxev.model.problem import Problem
 
 
@@ -39,7 +38,12 @@ def natural_optimum(problem: Problem, optimum: Optimum) -> Array:
     """The flat parameter vector, exactly on a bound where it is pressed against one."""
     model, space, z = problem.model, optimum.space, optimum.descent.point.z
     natural = jnp.where(z >= space.box.upper, model.high, space.natural(z))
-    natural = jnp.where(z <= space.coordinates(model.low), model.low, natural)
+    lowest = z <= space.coordinates(model.low)
+    if model.layout.matrices.any():
+        # A pivot on its floor is zero, unless a huge entry of L makes up for it.
+        moderate = jnp.all(jnp.abs(z[model.layout.matrices & ~model.layout.variances]) < 10)
+        lowest |= model.layout.matrices & moderate & (z <= space.box.lower)
+    natural = jnp.where(lowest, model.low, natural)
     return jnp.clip(natural, model.low, model.high)
 
 
@@ -98,7 +102,10 @@ def _covariance(point: Point, space: Space) -> tuple[Array, Array]:
     covariance = solve_free(point.curvature, identity, free)
     inflation = diagonal(covariance) * scale
     inside = space.box.free(point.z, point.gradient)
-    determined = jnp.all(inflation < 1 / (1e3 * epsilon(scale))) & jnp.all((scale > 0) | ~layout.basis | ~inside)
+    # A covariance that is close to singular is a regular optimum, though its own coordinates are then dependent.
+    determined = jnp.all((inflation < 1 / (1e3 * epsilon(scale))) | layout.matrices) & jnp.all(
+        (scale > 0) | ~layout.basis | ~inside
+    )
     return covariance + identity * jnp.where(free, 0, reciprocal(jnp.abs(scale))), determined
 
 
@@ -106,7 +113,7 @@ def _reported_covariance(
     problem: Problem, space: Space, point: Point, covariance: Array, spare: Array, order: Any
 ) -> Array:
     layout, linear = problem.model.layout, point.details
-    if layout.mask(lambda parameter: parameter.role is Role.MATRIX).any():
+    if layout.matrices.any():
         jacobian = jax.jacfwd(lambda z: jnp.where(layout.scales, space.natural(z), layout.reported(space.natural(z))))(
             point.z
         )

@@ -1,5 +1,6 @@
 """From starts or bounds to the regular optimum of one data set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxev.inference.descent import Descent, blank, descend
+from jaxev.inference.descent import Descent, Evaluate, blank, descend
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
 from jaxev.inference.ordering import ordering
@@ -18,13 +19,14 @@ from jaxev.inference.point import evaluator, has_curvature
 from jaxev.inference.pool import AXIS, Pool, descend_together
 from jaxev.inference.probe import settle
 from jaxev.inference.search import search, unplaced
-from jaxev.inference.space import Space
+from jaxev.inference.space import Box, Space
 from jaxev.inference.starts import neutral, seed_variances, sweep
 from jaxev.kernels.small import epsilon, select
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts
 
+_FIRST_PIVOT = 0.03
 _ROUGH_TOLERANCE = 3e-3
 """In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
 
@@ -153,8 +155,10 @@ def _finish(
         "optimizer": method.optimizer,
         "approach": model.layout.basis if poles else None,
     }
-    run = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
+    run: Callable = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
     valid = pool.enabled(problem.valid)
+    if model.layout.matrices.any():
+        run = partial(_in_two_stages, run, model.layout.matrices)
     kinks = [grid.rough for grid in grids if grid.rough is not None]
     if not kinks or (shared.any() and not shared.all()):
         result = run(evaluate, z, space.box, enabled=valid, **options)
@@ -168,3 +172,15 @@ def _finish(
 
         result = settle(descend_from, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
     return result._replace(converged=result.converged & jnp.all(jnp.array([grid.resolved for grid in grids])))
+
+
+def _in_two_stages(
+    run: Callable, matrices: np.ndarray, evaluate: Evaluate, z: Array, box: Box, **options: Any
+) -> Descent:
+    """A covariance's pivots are first kept well above zero, where the columns of L under them can still turn."""
+    raised = jnp.where(matrices & (box.lower > 0), _FIRST_PIVOT, box.lower)
+
+    def stage(turn: Array, last: Descent) -> Descent:
+        return run(evaluate, last.point.z, box._replace(lower=jnp.where(turn == 0, raised, box.lower)), **options)
+
+    return lax.fori_loop(0, 2, stage, blank(evaluate, z))

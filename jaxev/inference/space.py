@@ -16,13 +16,14 @@ _REACH, _LOG_REACH = 0.3, 3.0
 class Box(NamedTuple):
     lower: Array
     upper: Array
-    logarithmic: Array
+    unitless: Array
+    """Which coordinates are logarithms or ratios, so that a step of a few is always moderate."""
     bounded: Array
 
     def reach(self, z: Array) -> Array:
         """The longest first step from z. Short steps keep a start in its basin, and components in their order."""
         size = jnp.where(self.bounded, 1, jnp.abs(z) + 0.01)
-        return jnp.where(self.logarithmic, _LOG_REACH, _REACH * size)
+        return jnp.where(self.unitless, _LOG_REACH, _REACH * size)
 
     def clip(self, z: Array) -> Array:
         return jnp.clip(z, self.lower, self.upper)
@@ -48,10 +49,15 @@ class Space(Part):
         size = jnp.where(jnp.isfinite(span), span, jnp.where(start == 0, 1, jnp.abs(start)))
         # A network's weights keep the common unit that optimisers such as Adam expect of them.
         weights = self.layout.mask(lambda parameter: parameter.is_weights)
-        self.unit = jnp.where(self.layout.variances, variance_unit, jnp.where(weights, 1, size))
+        self.unit = jnp.where(self.layout.variances | self.layout.matrices, variance_unit, jnp.where(weights, 1, size))
         low = jnp.where(self.layout.variances, jnp.maximum(model.low, variance_floor), model.low)
         lower, upper = self.coordinates(low), self.coordinates(model.high)
-        self.box = Box(lower, upper, jnp.asarray(self.layout.variances | self.layout.logs), jnp.isfinite(upper - lower))
+        self.box = Box(
+            lower,
+            upper,
+            jnp.asarray(self.layout.variances | self.layout.logs | self.layout.matrices),
+            jnp.isfinite(upper - lower),
+        )
 
     def natural(self, z: Array) -> Array:
         variances, logs = self.layout.variances, self.layout.logs

@@ -19,6 +19,7 @@ from jaxev.model.problem import Problem
 from jaxev.noise import White
 
 _TRIALS = 9
+_LEAST_PIVOT = 1e-7
 _VAGUE = 1e6
 """The pilot fit's prior variances, over those at which a column would just be noticed."""
 
@@ -32,7 +33,7 @@ def neutral(model: BoundModel, given: Array) -> Array:
     ]
     low, high = to_axis(model.low, layout.logs), to_axis(model.high, layout.logs)
     middle = from_axis(low + np.concatenate([np.zeros(0), *shares]).astype(given.dtype) * (high - low), layout.logs)
-    off_diagonal = layout.mask(lambda p: p.role is Role.MATRIX) & ~layout.variances
+    off_diagonal = layout.matrices & ~layout.variances
     plain = jnp.where(off_diagonal, 0, jnp.clip(1, model.low, model.high))
     return jnp.where(layout.started, given, jnp.where(jnp.isfinite(high - low) & ~layout.variances, middle, plain))
 
@@ -43,8 +44,7 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
     unit, floor = jnp.ones_like(natural), jnp.zeros_like(natural)
     if not layout.variances.any():
         return natural, unit, floor
-    matrices = layout.mask(lambda p: p.role is Role.MATRIX)
-    values = model.values(jnp.where(layout.variances, 1, jnp.where(matrices, 0, natural)))
+    values = model.values(jnp.where(layout.variances, 1, jnp.where(layout.matrices, 0, natural)))
     columns, y, *_ = problem._replace(model=model.replace(noise=White(1.0))).system(values)
     estimates = lengths = jnp.zeros(0, dtype)
     rss = jnp.sum(y**2)
@@ -75,7 +75,12 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
             noticed = noise / jnp.where(length > 0, length, 1)
             start = noticed + block.prior.pool(estimates[own][gaussian] ** 2, parameter.shape)
             scale = noise if block.prior.relative and "sigma" in model.noise.scales else 1
-            start, step, least = start / scale, noticed / scale, 0.0
+            start, step, least = start / scale, noticed / scale, jnp.zeros((), dtype)
+            if parameter.role is Role.MATRIX:
+                # At a pivot of exactly zero the column of L under it has no gradient, and would be stuck.
+                least = jnp.where(np.arange(len(step)) < len(step) - 1, _LEAST_PIVOT * step, 0)
+                rows, sides = np.tril_indices(len(step))
+                unit = unit.at[layout.slices[parameter.name]].set(jnp.sqrt(step[rows] / step[sides]))
         else:
             start, step, least = model.noise.seed(noise, problem.yerr, problem.present)
         unit, floor = unit.at[entries].set(step), floor.at[entries].set(least)

@@ -24,15 +24,17 @@ def numeric(value: Any, name: str) -> Any:
     """A floating-point array with NaN for what is missing. JAX arrays stay on their device."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return np.asarray(value, np.float64)
-    if isinstance(value, jax.Array) and value.dtype.kind != "c":
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, np.floating):
         return value
+    if isinstance(value, jax.core.Tracer) and value.dtype.kind != "c":
+        return value.astype(float)
     if hasattr(value, "isna"):
         value = np.ma.masked_array(np.asarray(value), np.asarray(value.isna()))
     try:
         masked_rows = isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value))
         array = np.ma.stack(value) if masked_rows else np.asanyarray(value)
     except jax.errors.TracerArrayConversionError:
-        return jax.numpy.asarray(value)
+        return jax.numpy.asarray(value) * 1.0
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths; pad the short ones with NaN") from error
     if (kind := _kind(array)) in _REFUSED:

@@ -99,7 +99,7 @@ def bind(
         bound, starts = _settle(terms, noise, one, options, init or {})
     else:
         shapes, structure = jax.tree.flatten(one)
-        known, key = _SETTLED.setdefault(model, {}), (tuple(shapes), structure, options)
+        known, key = _SETTLED.setdefault(model, {}), (terms, noise, tuple(shapes), structure, options)
         bound, starts = known.get(key) or known.setdefault(key, _settle(terms, noise, one, options, {}))
     return Binding(bound, reader, inputs, rows, starts)
 

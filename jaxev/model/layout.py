@@ -135,6 +135,10 @@ class Layout:
         return self.mask(lambda parameter: parameter.role is Role.SCALE)
 
     @cached_property
+    def matrices(self) -> np.ndarray:
+        return self.mask(lambda parameter: parameter.role is Role.MATRIX)
+
+    @cached_property
     def logs(self) -> np.ndarray:
         return self.mask(lambda parameter: parameter.log and parameter.role is not Role.SCALE)
 

@@ -142,6 +142,12 @@ def test_known_values(function, arguments, expected):
     assert function(*arguments) == pytest.approx(expected, abs=1e-9)
 
 
+def test_integer_jax_arrays(x64):
+    arguments = [jnp.asarray(value, int) for value in (LINE, Y, 1, 4)]
+    expected = neg_log_evidence(LINE, Y, 1.0, 4.0)
+    assert_allclose([neg_log_evidence(*arguments), jax.jit(neg_log_evidence)(*arguments)], expected)
+
+
 def test_a_pole_of_the_area():
     t, y = np.arange(8), [5.1, 3, 1.9, 1.1, 0.7, 0.35, 0.3, 0.1]
     costs = [neg_log_area(np.exp(-np.outer(t, [0.5, 0.5 + d])), y) for d in (1, 1e-2, 1e-4, 1e-8)]
