@@ -69,7 +69,10 @@ def single_precision():
     x, model = np.linspace(-10, 10, 200), peaks()
     y = jaxev.simulate(model, x, TRUTH, trials=2000)
     results = race(
-        {dtype: lambda dtype=dtype: jaxev.fit(model, x, y, dtype=dtype) for dtype in (jnp.float64, jnp.float32)}
+        {
+            f"jaxev in {dtype}": lambda dtype=dtype: jaxev.fit(model, x, y, dtype=dtype)
+            for dtype in (jnp.float64, jnp.float32)
+        }
     )
     (_, wide_time, wide), (_, narrow_time, narrow) = results.values()
     shift = np.abs(narrow.params["center"] - wide.params["center"]) / wide.stderr["center"]

@@ -24,7 +24,7 @@ def race(contenders, seconds=4.0):
     """Each contender's first time, median warm time and result. They take turns, so noise hits them alike."""
     first = {name: once(fn) for name, fn in contenders.items()}
     # A slow loop has nothing to warm up, so its first time stands.
-    warm = {name: [first[name][0]] * (first[name][0] > 10 and name != "jaxev") for name in contenders}
+    warm = {name: [first[name][0]] * (first[name][0] > 10 and "jaxev" not in str(name)) for name in contenders}
     for _ in range(15):
         for name, fn in contenders.items():
             if sum(warm[name]) < seconds:
