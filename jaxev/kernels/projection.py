@@ -106,7 +106,11 @@ def _cholesky(design: Array, targets: Array) -> Projection:
     factor = lax.linalg.cholesky(products + jnp.diag(empty), symmetrize_input=False).T * ~empty
     inverse = invert_upper(factor)
     inside = matmul(inner(targets, design), inverse)
-    return Projection(factor, inverse, inside, [targets - matmul(inner(inside, inverse), design)])
+    outside = targets - matmul(inner(inside, inverse), design)
+    if len(targets) == 1:
+        # For y alone it costs little to project the residual again, which makes θ as accurate as a QR does.
+        inside += matmul(inner(outside, design), inverse)
+    return Projection(factor, inverse, inside, [outside])
 
 
 def _householder(design: Array, targets: Array) -> Projection:
