@@ -45,7 +45,6 @@ plugins:
             members_order: source
             heading_level: 3
             filters: ["!^_", "!^(check|group|label|meet|of|univariate|with_params)$"]
-            extensions: [docs/examples.py]
             docstring_options:
               warn_unknown_params: false
               warn_missing_types: false

@@ -36,7 +36,7 @@ class EvidenceRegressor(RegressorMixin, BaseEstimator):
             are missing points: folds of different sizes then share compiled code.
         intercept_, coef_: The coefficients of the default model.
 
-    Example:
+    Examples:
         >>> from jaxev.sklearn import EvidenceRegressor
         >>> regressor = EvidenceRegressor().fit([[0], [1], [2], [3], [4]], [1, 3, 5.2, 7, 8.9])
         >>> mean, std = regressor.predict([[5]], return_std=True)

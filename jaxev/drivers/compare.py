@@ -157,7 +157,7 @@ def compare(
     Raises:
         IncomparableError: Unless every improper prior is common to all the models.
 
-    Example:
+    Examples:
         >>> line = terms.linear(prior=priors.GPrior())
         >>> models = {"level": Model(terms.constant()), "trend": Model(terms.constant(), line)}
         >>> compare(models, [0, 1, 2, 3, 4], [1, 3, 5.2, 7, 8.9]).best

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxev.drivers.data import prepare
 from jaxev.drivers.export import dataset, frame, joined, plots, variables
 from jaxev.drivers.fit import fit, step_limit
+from jaxev.drivers.intake import prepare
 from jaxev.drivers.result import Fit
 from jaxev.drivers.stages import run_fit
 from jaxev.drivers.table import Table, Tabulated
@@ -101,7 +101,7 @@ def curve(
         grids: Values by name, where a name is as in `Fit.names`, such as "center[0]"; or one name, for
             values that reach eight standard errors to each side.
 
-    Example:
+    Examples:
         >>> curve(Model(terms.constant()), None, [1, 3, 2, 5], {"sigma": [1, 2, 3]}).cost.round(2)
         array([7.82, 6.62, 7.23])
     """

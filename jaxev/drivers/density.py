@@ -84,7 +84,7 @@ def _mode(problem: Problem, arrays: Arrays, *_: None) -> tuple[Array, Array, Arr
 def _log_density(free: Array, model: Any, arrays: Arrays, typical: Array, volume: Array) -> Array:
     axes = Axes(model.layout, model.low, model.high, typical)
     position, slopes = jax.jvp(lambda free: _constrain(axes, free), (free,), (jnp.ones_like(free),))
-    value, cut = log_posterior(Problem.of(model, arrays.inputs, arrays.y, arrays.yerr), axes, position, None, volume)
+    value, cut = log_posterior(arrays.problem(model), axes, position, None, volume)
     return jnp.where(cut, -jnp.inf, value + jnp.sum(jnp.log(jnp.abs(slopes))))
 
 

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxev.drivers.data import Arrays, prepare
+from jaxev.drivers.data import Arrays
 from jaxev.drivers.export import dataset, frame, status_names, variables
 from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.intake import prepare
 from jaxev.drivers.labels import Labels
 from jaxev.drivers.stages import Stage, Survey, lanes
 from jaxev.drivers.table import Table, Tabulated
@@ -17,7 +18,6 @@ from jaxev.inference.integration.axes import is_proper
 from jaxev.inference.integration.importance import Budget
 from jaxev.inference.integration.integrand import has_poles
 from jaxev.inference.integration.marginalise import Modes, Outcome, Plan, find_modes, marginalise
-from jaxev.inference.point import has_curvature
 from jaxev.inference.status import Status, count_statuses
 from jaxev.model.bound import BoundModel, Kind
 from jaxev.model.problem import Problem
@@ -121,7 +121,7 @@ def evidence(
     Args:
         tolerance: The standard error, in nats, at which sampling stops.
 
-    Example:
+    Examples:
         >>> print(evidence(Model(terms.constant(prior=priors.Gaussian(1)), noise=noise.White(1)), None, [3]).kind)
         evidence
     """
@@ -152,7 +152,7 @@ class Integration:
     def __init__(self, model: Model, x: Any, y: Any, **options: Any):
         with jax.enable_x64(True):
             self.data = prepare(model, x, y, integrating=True, **options).concrete("evidence")
-        if not has_curvature(self.model):
+        if not self.model.has_curvature:
             raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
         self.lanes = lanes(self.model, self.data.binding.rows, 1024)
 

@@ -8,11 +8,10 @@ import jax
 import optax
 from tqdm import tqdm
 
-from jaxev.drivers.data import prepare
+from jaxev.drivers.intake import prepare
 from jaxev.drivers.result import Fit
 from jaxev.drivers.stages import run_fit
 from jaxev.inference.optimum import Method
-from jaxev.inference.point import has_curvature
 from jaxev.inference.status import Status
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role
@@ -59,7 +58,7 @@ def fit(
     Warns:
         FitWarning: Once a call, with counts, if any fit is not `ok`.
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 10, 50)
         >>> model = Model(terms.decays(lifetime=Free(0.1, 100, log=True)))
         >>> print(fit(model, x, 3 * np.exp(-x / 2)).params["lifetime"].round(6))
@@ -100,7 +99,7 @@ def fit_quietly(
 
 def step_limit(model: BoundModel, method: Method, max_steps: int | None) -> int:
     if max_steps is None:
-        return 500 if method.optimizer is None and has_curvature(model) else 5000
+        return 500 if method.optimizer is None and model.has_curvature else 5000
     if whole(max_steps, "max_steps") < 0:
         raise ValueError(f"max_steps must not be negative, but is {max_steps}")
     return int(max_steps)
@@ -113,7 +112,7 @@ def _shared(model: BoundModel, names: tuple[str, ...], basis: bool) -> tuple[str
             f"shared names {sorted(unknown)}, but the free parameters are {free + ['sigma'] * model.concentrated}"
         )
     names = tuple(p.name for p in model.layout.parameters if p.name in names or (basis and p.role is Role.BASIS))
-    if names and len(names) < len(free) and not has_curvature(model):
+    if names and len(names) < len(free) and not model.has_curvature:
         raise ValueError("with this many parameters, shared must name all of them except a white noise's sigma")
     return names
 

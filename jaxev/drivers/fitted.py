@@ -9,9 +9,9 @@ import numpy as np
 from jaxev.drivers.data import Data
 from jaxev.drivers.prediction import predict_inputs
 from jaxev.inference.estimate import Estimate
-from jaxev.inference.predictive import Request, reported_values
+from jaxev.inference.predictive import Request
 from jaxev.kernels.posterior import Prediction
-from jaxev.model.binding import Inputs
+from jaxev.model.reader import Inputs
 from jaxev.runtime.batches import map_batch
 
 
@@ -66,4 +66,4 @@ class Fitted(NamedTuple):
 
 def _columns(common: tuple, params: jax.Array, rows: int) -> jax.Array:
     model, terms = common
-    return jnp.concatenate(model.columns(reported_values(model, params), terms, jnp.zeros(rows)))
+    return jnp.concatenate(model.columns(model.reported_values(params), terms, jnp.zeros(rows)))

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxev.drivers.data import flat_start
 from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, budget_of
 from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.values import flat_start
 from jaxev.inference.integration.axes import Axes, is_proper
 from jaxev.inference.integration.generic import generic_proposal, generic_target
 from jaxev.inference.integration.importance import importance_sample
@@ -17,9 +17,10 @@ from jaxev.inference.integration.marginalise import Outcome, conclude
 from jaxev.inference.integration.proposal import Proposal
 from jaxev.inference.integration.tempering import temper
 from jaxev.inference.status import Status, count_statuses
-from jaxev.model.binding import Names
 from jaxev.model.bound import Kind
+from jaxev.model.names import Names
 from jaxev.model.term import Term, whole
+from jaxev.model.tracing import trace
 from jaxev.runtime.batches import map_batch
 
 
@@ -31,7 +32,7 @@ def integrate(
     The priors are as in `evidence`. The result is the "evidence" if all are proper, the "area" if all are
     unbounded and flat, and otherwise a "fake evidence", as under `Free(log=True)`, whose prior is 1/value.
 
-    Example:
+    Examples:
         >>> found = integrate(lambda mean: -0.5 * (mean - 3) ** 2, mean=Free())
         >>> print(found.kind, np.exp(found.log_value).round(1))
         area 2.5
@@ -42,7 +43,7 @@ def integrate(
     if not layout.size:
         raise ValueError("there is nothing to integrate over: give at least one parameter as Free(...)")
     with jax.enable_x64(True):
-        names.trace(function, _call, None, "log_likelihood", scalar=True)
+        trace(function, _call, names.shapes(), None, "log_likelihood", scalar=True)
         start = np.where(layout.started, flat_start(layout, names.starts, ()), np.clip(layout.logs, low, high))
         common = function, (low, high, start), np.int64(whole(seed, "seed")), budget_of(tolerance, 0)
         outcome, proposal = map_batch(_sample, common, None, layout)

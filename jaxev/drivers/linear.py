@@ -36,7 +36,7 @@ def neg_log_area(design: Any, y: Any, sigma: Any = None, *, dtype: Any = None) -
 
     It is −∞ where the columns are dependent.
 
-    Example:
+    Examples:
         >>> print(neg_log_area([[1, 0], [1, 1], [1, 2], [1, 3]], [1, 3, 2, 5]).round(6))
         4.635848
     """
@@ -54,7 +54,7 @@ def neg_log_profile(design: Any, y: Any, sigma: Any = None, *, dtype: Any = None
 def neg_log_evidence(design: Any, y: Any, sigma: Any, prior_cov: Any, prior_mean: Any = 0, *, dtype: Any = None) -> Any:
     """−log Z = −log N(y | Φμ, ΦΣθΦᵀ + σ²I) (Eq. 60, with its constant). M may exceed N.
 
-    Example:
+    Examples:
         >>> print(neg_log_evidence([[1, 1]], [3], sigma=1, prior_cov=1).round(6))
         2.968245
     """
@@ -80,7 +80,7 @@ def posterior(
 ) -> Posterior:
     """The posterior of θ under the flat prior (Eq. 28) or a Gaussian one (Eq. 49). Its `predict` gives that of f.
 
-    Example:
+    Examples:
         >>> posterior([[1, 1]], [3], sigma=1, prior_cov=1).mean.round(6)
         array([1., 1.])
     """

@@ -5,14 +5,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxev.drivers.data import Arrays, Data, error_bars
+from jaxev.drivers.data import Data
+from jaxev.drivers.intake import error_bars
 from jaxev.drivers.labels import batch_first
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.predictive import Request, predictive
 from jaxev.kernels.posterior import Prediction
-from jaxev.model.binding import count_rows
-from jaxev.model.problem import Problem
+from jaxev.model.reader import count_rows
 from jaxev.model.term import whole
+from jaxev.noise.gaussian import RowNumbers
 from jaxev.runtime.batches import chunk_size, map_batch
 from jaxev.runtime.precision import as_dtype
 
@@ -56,7 +57,7 @@ def new_points(data: Data, x: Any, noise: bool, yerr: Any, batched_x: bool | Non
     batch = data.shape if batched_x else ()
     x, yerr = batch_first(x, data.labels) if batched_x else x, data.labels.arrange(yerr, "yerr")
     inputs = reader(x, batch)
-    if hasattr(reader.noise, "locate"):
+    if isinstance(reader.noise, RowNumbers):
         inputs = inputs._replace(noise=reader.noise.locate(x))
     rows, inputs = count_rows(inputs, x, len(batch)), jax.tree.map(lambda leaf: np.asarray(leaf, float), inputs)
     weighted = data.common.merge(data.batched).yerr is not None
@@ -80,12 +81,9 @@ def _is_batched(data: Data, x: Any) -> bool:
 
 def _predict_one(common: tuple, member: tuple, request: Request) -> tuple:
     (model, inputs, fitted), (estimate, own_inputs, yerr, own_fitted) = common, member
-    dtype, problem = estimate.theta.dtype, None
-    model = as_dtype(model, dtype)
-    if fitted is not None:
-        arrays = Arrays.merge(fitted, own_fitted)
-        problem = Problem.of(model, arrays.inputs, arrays.y, arrays.yerr)
-    return predictive(model, estimate, as_dtype(inputs or own_inputs, dtype), yerr, problem, request)
+    dtype = estimate.theta.dtype
+    problem = None if fitted is None else fitted.merge(own_fitted).problem(model)
+    return predictive(as_dtype(model, dtype), estimate, as_dtype(inputs or own_inputs, dtype), yerr, problem, request)
 
 
 def draw(mean: np.ndarray, cov: np.ndarray, draws: int, seed: int) -> np.ndarray:

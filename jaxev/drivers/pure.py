@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev.drivers.data import Arrays, named_values, prepare
+from jaxev.drivers.data import Arrays
 from jaxev.drivers.fit import step_limit
+from jaxev.drivers.intake import prepare
+from jaxev.drivers.values import named_values
 from jaxev.inference.estimate import natural_optimum, status_of
 from jaxev.inference.implicit import following
 from jaxev.inference.optimum import Method, find_optimum
@@ -16,7 +18,7 @@ from jaxev.inference.ordering import ordering
 from jaxev.inference.status import Status
 from jaxev.kernels.small import diagonal
 from jaxev.model.bound import BoundModel
-from jaxev.model.problem import Problem
+from jaxev.model.cost import integrate_out
 from jaxev.model.term import Model
 from jaxev.runtime.compilation import compiled
 from jaxev.runtime.precision import as_dtype, in_precision, is_traced
@@ -44,7 +46,7 @@ def cost(
 
     "sigma" may be left out where its optimum has a closed form, and then stands there.
 
-    Example:
+    Examples:
         >>> line = Model(terms.polynomial(1))
         >>> print(cost(line, {"sigma": 1}, [0, 1, 2, 3], [1, 3, 2, 5]).round(6))
         4.685743
@@ -75,7 +77,7 @@ def tune(
     The derivatives come from the implicit function theorem, so they cost one linear solve however
     long the search took. A parameter on a bound has none.
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 10, 50)
         >>> model = Model(terms.decays(lifetime=Free(0.1, 100, log=True)))
         >>> print(tune(model, x, 3 * np.exp(-x / 2)).params["lifetime"].round(6))
@@ -99,9 +101,9 @@ def _one_data_set(model: Model, x: Any, y: Any, **options: Any) -> tuple[BoundMo
 
 
 def _cost(model: BoundModel, arrays: Arrays, params: dict[str, Any]) -> Array:
-    problem = Problem.of(model, arrays.inputs, arrays.y, arrays.yerr)
+    problem = arrays.problem(model)
     values = model.values(jnp.zeros(model.layout.size, arrays.y.dtype)) | model.layout.squared(params)
-    marginal = problem.marginal(values)
+    marginal = integrate_out(problem, values)
     limit = -jnp.inf if model.kind in ("area", "fake evidence") else jnp.nan
     singular = (marginal.solution.singular > 0) & (model.flat > 0 or any(model.g_blocks))
     return jnp.where(problem.valid, jnp.where(singular, limit, marginal.cost), jnp.nan)
@@ -109,7 +111,7 @@ def _cost(model: BoundModel, arrays: Arrays, params: dict[str, Any]) -> Array:
 
 def _tune(model: BoundModel, arrays: Arrays, max_steps: Array) -> Tuned:
     layout = model.layout
-    problem = Problem.of(model, arrays.inputs, arrays.y, arrays.yerr)
+    problem = arrays.problem(model)
     frozen = lax.stop_gradient(problem)
     optimum = find_optimum(frozen, lax.stop_gradient(arrays.start), max_steps, Method())
     point, space = optimum.descent.point, optimum.space
@@ -117,7 +119,7 @@ def _tune(model: BoundModel, arrays: Arrays, max_steps: Array) -> Tuned:
     if point.curvature is not None:
         free &= diagonal(point.curvature) > 0
     natural = space.natural(following(problem, space, point.z, free))
-    marginal = problem.marginal(model.values(natural))
+    marginal = integrate_out(problem, model.values(natural))
 
     settled = natural_optimum(frozen, optimum)
     order = ordering(model, settled)

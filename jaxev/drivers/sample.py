@@ -99,7 +99,7 @@ def sample(
 ) -> Samples:
     """Draw the free parameters from their posterior, under `evidence`'s priors, and then θ given each.
 
-    Example:
+    Examples:
         >>> sample(Model(terms.polynomial(1)), [0, 1, 2, 3], [1, 3, 2, 5], draws=100).theta.shape
         (100, 2)
     """

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.drivers.data import DENSE_COPIES, check_memory, error_bars, named_values
+from jaxev.drivers.data import DENSE_COPIES
+from jaxev.drivers.intake import check_memory, error_bars
+from jaxev.drivers.values import named_values
 from jaxev.inference.ordering import ordering
 from jaxev.inference.simulation import Truth, cramer_rao, draw_data
 from jaxev.model.arrays import numeric
@@ -31,7 +33,7 @@ def simulate(
         truth: "theta", and each free parameter of the terms and the noise.
         trials: How many, or a range of trial numbers.
 
-    Example:
+    Examples:
         >>> model = Model(terms.decays(lifetime=Free(0.1, 10)))
         >>> simulate(model, np.arange(8), {"lifetime": 2, "theta": [5], "sigma": 0.1}, trials=3).shape
         (3, 8)

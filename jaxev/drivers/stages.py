@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -38,23 +39,24 @@ class _Step:
     def __call__(self, common: tuple, member: Arrays, static: Any) -> Any:
         model, arrays, extra = common
         arrays = arrays.merge(member)
-        problem = Problem.of(as_dtype(model, arrays.y.dtype), arrays.inputs, arrays.y, arrays.yerr, self.complete)
-        return self.fn(problem, arrays, extra, static)
+        return self.fn(arrays.problem(model, self.complete), arrays, extra, static)
 
 
 class Stage:
     """`fn(problem, arrays, extra, static)` for each data set. Making it starts the compiler."""
 
-    def __init__(self, fn: Callable, data: Data, extra: Any, static: Any, chunk: int = 1, complete: bool = False):
+    def __init__(
+        self,
+        fn: Callable,
+        data: Data,
+        extra: Any,
+        static: Any,
+        chunk: int = 1,
+        complete: bool = False,
+        together: bool = False,
+    ):
         self.extra = extra
-        self.job = Job(
-            _Step(fn, complete),
-            *self._arguments(data),
-            static,
-            chunk,
-            AXIS,
-            together=bool(getattr(static, "shared", False)),
-        )
+        self.job = Job(_Step(fn, complete), *self._arguments(data), static, chunk, AXIS, together)
 
     def _arguments(self, data: Data) -> tuple[tuple, Arrays]:
         return (data.binding.model, data.common, self.extra), data.batched
@@ -101,18 +103,18 @@ def run_fit(data: Data, method: Method, max_steps: int, progress: tqdm | None = 
         )
     # Data sets without gaps can share a factorisation, if their columns are the same.
     same_columns = method.shared or (total > 1 and not model.layout.basis.any() and model.size > 8)
-    complete = bool(same_columns) and not data.has_gaps
+    stage = partial(Stage, complete=bool(same_columns) and not data.has_gaps, together=bool(method.shared))
     surveying = Survey(data, 1 if method.shared else chunk)
     if surveying.job is None:
-        return Stage(_refine, data, steps, method, chunk, complete).run(data, progress)
+        return stage(_refine, data, steps, method, chunk).run(data, progress)
 
     simple = method.shared or model.size + model.slope_count < 6 or jax.default_backend() != "cpu"
     searched = chunk if simple else min(chunk, _SEARCH_LANES)
-    locating = Stage(_locate, surveying.attach(surveying.job.blank()), None, method, searched, complete)
+    locating = stage(_locate, surveying.attach(surveying.job.blank()), None, method, searched)
     grids = surveying.run()
     # Smooth models need not wait for the code that probes kinks to compile.
     known = surveying.attach(tuple(grid if grid.rough.any() else grid._replace(rough=None) for grid in grids))
-    refining = Stage(_refine, known.with_own(start=locating.job.blank()), steps, method, chunk, complete)
+    refining = stage(_refine, known.with_own(start=locating.job.blank()), steps, method, chunk)
     starts = locating.run(surveying.attach(grids), progress, share=0.5)
     return refining.run(known.with_own(start=starts), progress, share=0.5)
 

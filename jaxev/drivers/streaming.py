@@ -13,9 +13,8 @@ import numpy as np
 from jaxev.drivers.data import Arrays, Data
 from jaxev.kernels.tall import block_rows, is_tall, shorten
 from jaxev.model.bound import BoundModel
-from jaxev.model.problem import Problem, Reduced
+from jaxev.model.problem import Reduced
 from jaxev.runtime.batches import map_batch
-from jaxev.runtime.precision import as_dtype
 
 _HELD = 2**24
 """A batch shares one factorisation instead, while the design matrix has fewer entries than this."""
@@ -39,8 +38,7 @@ def reduce(data: Data) -> Reduced:
 
 
 def _reduce_block(model: BoundModel, block: Arrays, static: None) -> Reduced:
-    model = as_dtype(model, block.y.dtype)
-    problem = Problem.of(model, block.inputs, block.y, block.yerr)
+    problem = block.problem(model)
     columns, y, log_det, _ = problem.system(model.values(jnp.ones(model.layout.size, block.y.dtype)))
     return Reduced(shorten(columns, y), jnp.asarray(log_det, y.dtype), problem.points, problem.sound)
 

@@ -166,7 +166,7 @@ def study(
     Warns:
         FitWarning: Once, with counts, if any trial is not `ok`.
 
-    Example:
+    Examples:
         >>> line = Model(terms.polynomial(1))
         >>> study(line, np.arange(20), {"theta": [1, 2], "sigma": 0.5}, trials=100).failed
         0

@@ -14,6 +14,7 @@ from jaxev.inference.point import Point
 from jaxev.inference.space import Space
 from jaxev.inference.status import Status
 from jaxev.kernels.small import diagonal, epsilon, matmul, reciprocal
+from jaxev.model.cost import integrate_out
 from jaxev.model.problem import Problem
 
 
@@ -52,7 +53,7 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     point, space = optimum.descent.point, optimum.space
     linear = point.details
     shared, pool = shared_entries(model, method), pool_of(problem, method)
-    cost = problem.marginal(model.values(space.natural(point.z))).cost if shared.any() else point.value
+    cost = integrate_out(problem, model.values(space.natural(point.z))).cost if shared.any() else point.value
 
     if method.held:
         cost = jnp.where(linear.singular, jnp.nan, cost)

@@ -7,11 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.inference.point import has_few_slopes
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Layout, Parameter, Role
 from jaxev.model.part import Values
-from jaxev.priors import Fixed
 
 _WIDEST = 12
 """The most columns that a scan solves for at each candidate."""
@@ -45,8 +43,7 @@ class Family:
 
     def known(self, model: BoundModel) -> np.ndarray:
         """Which of a slot's columns have fixed coefficients."""
-        fixed = np.repeat([isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks])
-        return fixed[self.columns(model)[0]]
+        return model.known[self.columns(model)[0]]
 
     def candidate(
         self, model: BoundModel, inputs: tuple, like: Array, values: Values, slot: Array | int, point: Array
@@ -71,7 +68,7 @@ class Family:
 def families(model: BoundModel) -> tuple[Family, ...]:
     """In the order of their first scan."""
     shapes = tuple((block.count, block.width) for block in model.blocks)
-    return _families(model.layout, shapes) if has_few_slopes(model) else ()
+    return _families(model.layout, shapes) if model.has_few_slopes else ()
 
 
 @lru_cache(maxsize=64)

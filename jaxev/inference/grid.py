@@ -13,9 +13,9 @@ from jax import Array, lax
 
 from jaxev.inference.families import Family, families
 from jaxev.kernels.projection import project
-from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
+from jaxev.model.reader import Inputs
 
 ANGLE = 0.4
 """Between neighbouring candidates, in radians."""

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 
-from jaxev.inference.point import has_curvature
 from jaxev.inference.space import Space
 from jaxev.kernels.small import diagonal, epsilon
+from jaxev.model.cost import integrate_out
 from jaxev.model.problem import Problem
 
 
@@ -25,14 +25,14 @@ def _following_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         return z, z
 
     def gradient(problem: Problem, z: Array) -> Array:
-        slope = jax.grad(lambda z: problem.marginal(problem.model.values(space.natural(z))).cost)(z)
+        slope = jax.grad(lambda z: integrate_out(problem, problem.model.values(space.natural(z))).cost)(z)
         return jnp.where(free, slope, 0)
 
     def hessian_times(step: Array) -> Array:
         return jnp.where(free, jax.jvp(lambda z: gradient(problem, z), (z,), (jnp.where(free, step, 0),))[1], step)
 
     push = jax.jvp(lambda problem: gradient(problem, z), (problem,), (tangents[0],))[1]
-    if not has_curvature(problem.model):
+    if not problem.model.has_curvature:
         return z, -cg(hessian_times, push, tol=epsilon(z) ** 0.5)[0]
     hessian = jax.vmap(hessian_times)(jnp.eye(len(z), dtype=z.dtype))
     scale = lax.stop_gradient(jnp.abs(diagonal(hessian))) ** -0.5

@@ -12,10 +12,10 @@ import optax
 from jax import Array, lax
 
 from jaxev.inference.descent import Descent, Evaluate, blank, descend
+from jaxev.inference.evaluator import evaluator
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
 from jaxev.inference.ordering import ordering
-from jaxev.inference.point import evaluator, has_curvature
 from jaxev.inference.pool import AXIS, Pool, descend_together
 from jaxev.inference.probe import settle
 from jaxev.inference.search import search, unplaced
@@ -83,7 +83,7 @@ def refine(problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: A
 
     def attempt(natural: Array) -> Optimum:
         space, z = frame(problem, natural, None, method)
-        z = sweep(problem, space, z, pool.sum if shared.all() else _same)
+        z = sweep(problem, space, z, (pool if shared.all() else Pool()).sum)
         if shared.any() and not shared.all():
             z = jnp.where(shared, pool.median(z), z)
         return Optimum(_finish(problem, space, z, grids, max_steps, method, shared, pool), space)
@@ -128,10 +128,6 @@ def _search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], m
     return natural[ordering(model, natural).entries] if method.shared and not together else natural
 
 
-def _same(value: Array) -> Array:
-    return value
-
-
 def _finish(
     problem: Problem,
     space: Space,
@@ -150,7 +146,7 @@ def _finish(
     tolerance = max(2e-7, 1e3 * epsilon(z)) if method.optimizer is None else 1e-4
     poles = model.flat and model.layout.basis.any() and not model.profile and not any(model.g_blocks)
     options = {
-        "tolerance": tolerance if has_curvature(model) else 1e-3,
+        "tolerance": tolerance if model.has_curvature else 1e-3,
         "max_steps": max_steps,
         "optimizer": method.optimizer,
         "approach": model.layout.basis if poles else None,

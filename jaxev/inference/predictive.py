@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxev.inference.estimate import Estimate
 from jaxev.kernels.projection import inner
 from jaxev.kernels.small import matmul
-from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
+from jaxev.model.reader import Inputs
 from jaxev.noise import Counts
 
 
@@ -26,11 +26,6 @@ class Request:
     given_params: bool
 
 
-def reported_values(model: BoundModel, params: Array) -> Values:
-    named = model.named(params)
-    return model.layout.squared(named) | ({"sigma": named["sigma"] ** 2} if model.concentrated else {})
-
-
 def predictive(
     model: BoundModel,
     estimate: Estimate,
@@ -40,7 +35,7 @@ def predictive(
     request: Request,
 ) -> tuple[Array, Array, Array | None]:
     """The mean, the standard deviation and, on request, the covariance. `fitted` is for correlated noise."""
-    values = reported_values(model, estimate.params)
+    values = model.reported_values(estimate.params)
     like = jnp.zeros(request.rows, estimate.theta.dtype)
     basis = np.flatnonzero(model.layout.basis)[: 0 if request.given_params else len(estimate.sensitivity)]
 
@@ -48,7 +43,7 @@ def predictive(
         """The columns, then the derivatives of the curve in the basis parameters."""
 
         def columns(entries: Array) -> Array:
-            moved = reported_values(model, estimate.params.at[basis].set(entries))
+            moved = model.reported_values(estimate.params.at[basis].set(entries))
             return jnp.concatenate([jnp.zeros((0, len(like)), like.dtype), *model.columns(moved, terms, like)])
 
         slopes = jax.jacfwd(lambda entries: matmul(estimate.theta, columns(entries)))(estimate.params[basis])

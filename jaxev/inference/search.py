@@ -17,8 +17,9 @@ from jaxev.inference.descent import descend
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid
 from jaxev.inference.moves import TRIES, Placement, propose
-from jaxev.inference.point import Point, projected
+from jaxev.inference.point import Point
 from jaxev.inference.pool import Pool, any_lane
+from jaxev.inference.projected import projected
 from jaxev.inference.scan import KEPT
 from jaxev.inference.space import Space
 from jaxev.kernels.projection import project

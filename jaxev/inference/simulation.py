@@ -9,10 +9,8 @@ from jax import Array
 
 from jaxev.kernels.projection import combine, inflation, project
 from jaxev.kernels.small import diagonal
-from jaxev.model.part import Values
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts, White
-from jaxev.priors import Fixed
 
 _EXACT_ROWS, _PROBES = 2048, 64
 
@@ -23,20 +21,15 @@ class Truth(NamedTuple):
     theta: Any
 
 
-def _values(problem: Problem, params: Array) -> Values:
-    layout = problem.model.layout
-    return layout.squared(layout.unflatten(params))
-
-
 def _curve(problem: Problem, truth: Truth) -> Array:
-    return problem.y + combine(truth.theta, problem.columns(_values(problem, truth.params)))
+    return problem.y + combine(truth.theta, problem.columns(problem.model.reported_values(truth.params)))
 
 
 def draw_data(problem: Problem, truth: Truth, key: Array) -> Array:
     """One data set. The problem's y is zero, or NaN at points to leave out."""
     if isinstance(problem.model.noise, Counts):
         return problem.model.noise.draw(key, _curve(problem, truth))
-    values = _values(problem, truth.params)
+    values = problem.model.reported_values(truth.params)
     white = jax.random.normal(key, problem.y.shape, problem.y.dtype)
     noise = problem.whitening(values).colour(white) * jnp.sqrt(problem.model.noise.level(values))
     return jnp.where(problem.present, _curve(problem, truth) + noise, jnp.nan)
@@ -45,13 +38,12 @@ def draw_data(problem: Problem, truth: Truth, key: Array) -> Array:
 def cramer_rao(problem: Problem, truth: Truth) -> Truth:
     """The least variance of an unbiased estimate of each entry; infinite where the data say nothing."""
     model, rows, dtype = problem.model, len(problem.y), problem.y.dtype
-    values = _values(problem, truth.params)
+    values = problem.model.reported_values(truth.params)
     if isinstance(model.noise, Counts):
         errors = model.noise.information(_curve(problem, truth)) ** -0.5
         return cramer_rao(problem._replace(model=model.replace(noise=White(1.0)), yerr=errors), truth)
     whitening, level = problem.whitening(values), model.noise.level(values)
-    known = np.repeat([isinstance(b.prior, Fixed) for b in model.blocks], [b.size for b in model.blocks]).astype(bool)
-    in_curve = np.concatenate([model.layout.basis, ~known])
+    in_curve = np.concatenate([model.layout.basis, ~model.known])
     jacobian = jnp.concatenate(jax.jacfwd(lambda truth: _curve(problem, truth))(truth), axis=1).T[in_curve]
     factor, inverse, *_ = project([whitening.whiten(jacobian)], [problem.y[None]])
     of_curve = jnp.where(inflation(factor, inverse) < 1e26, level * jnp.sum(inverse**2, axis=1), jnp.inf)
@@ -66,7 +58,7 @@ def cramer_rao(problem: Problem, truth: Truth) -> Truth:
     of_noise = np.flatnonzero(model.layout.mask(lambda parameter: not parameter.terms))
 
     def expected_cost(entries: Array) -> Array:
-        moved = _values(problem, truth.params.at[of_noise].set(entries))
+        moved = problem.model.reported_values(truth.params.at[of_noise].set(entries))
         other, ratio = problem.whitening(moved), model.noise.level(moved) / level
         return other.log_det + problem.points / 2 * jnp.log(ratio) + jnp.sum(other.whiten(noises) ** 2) / (2 * ratio)
 

@@ -8,12 +8,13 @@ from jax import Array, lax
 
 from jaxev.inference.families import families
 from jaxev.inference.grid import from_axis, to_axis
-from jaxev.inference.point import masked
+from jaxev.inference.projected import masked
 from jaxev.inference.space import Space
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.marginal import BlockPrior, centred, flat_mask, regress, times
 from jaxev.kernels.small import reciprocal
 from jaxev.model.bound import BoundModel
+from jaxev.model.cost import integrate_out
 from jaxev.model.layout import Role
 from jaxev.model.problem import Problem
 from jaxev.noise import White
@@ -104,7 +105,7 @@ def sweep(problem: Problem, space: Space, z: Array, total: Callable[[Array], Arr
     poles = not model.has_gaussian and not model.profile and swept(model)[model.layout.basis].any()
 
     def cost(z: Array) -> Array:
-        marginal = problem.marginal(model.values(space.natural(z)))
+        marginal = integrate_out(problem, model.values(space.natural(z)))
         return total(marginal.cost - (marginal.solution.log_det if poles else 0))
 
     bounded = box.bounded

@@ -30,9 +30,9 @@ def quadrature(g: Array | None, signal: Array, size: int, points: Array) -> tupl
     return jnp.reshape(g, 1), jnp.zeros(1, signal.dtype)
 
 
-def with_flat(priors: Priors, chosen: tuple[bool, ...], held: bool) -> Priors:
-    """The priors with each chosen block, which is flat, left so or held at zero."""
-    return tuple(p.without_flat() if c and held else p for p, c in zip(priors, chosen, strict=True))
+def held_at_zero(priors: Priors, chosen: tuple[bool, ...]) -> Priors:
+    """The priors with each chosen block, which is flat, held at zero."""
+    return tuple(p.without_flat() if c else p for p, c in zip(priors, chosen, strict=True))
 
 
 def shrink(null: Solution, full: Solution, nodes: Array, size: int) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ def beside_gaussians(columns: Blocks, y: Array, priors: Priors, chosen: tuple[bo
     inside = np.concatenate([np.full(len(p.flat), c) for p, c in zip(priors, chosen, strict=True)])
     unit = solve(columns, y, tuple(prior.scaled(jnp.zeros((), y.dtype)) for prior in priors))
     covariance = unit.cov * np.outer(inside, inside)
-    rest = with_flat(priors, chosen, held=True)
+    rest = held_at_zero(priors, chosen)
     root = square_root(covariance[inside][:, inside])
     root = jnp.zeros_like(covariance).at[np.ix_(inside, inside)].set(root)
 

@@ -15,6 +15,9 @@ from jaxev.priors import Fixed, Flat, GPrior
 
 Kind = Literal["evidence", "area", "fake evidence", "profile"]
 
+_MOST_BASIS, _MOST_PARAMETERS = 128, 2048
+"""Beyond these counts no curvature matrix is built."""
+
 
 class BoundModel(Part):
     """
@@ -62,6 +65,11 @@ class BoundModel(Part):
     @property
     def flat(self) -> int:
         return sum(block.prior.flat for block in self.filled)
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which columns have fixed coefficients."""
+        return np.repeat(np.array([isinstance(b.prior, Fixed) for b in self.blocks], bool), np.diff(self.offsets))
 
     @property
     def g_blocks(self) -> tuple[bool, ...]:
@@ -119,6 +127,11 @@ class BoundModel(Part):
         level = {"sigma": jnp.ones((), flat.dtype)} if self.concentrated else {}
         return level | self.layout.values(flat)
 
+    def reported_values(self, reported: Array) -> Values:
+        """From the entries that `named` takes."""
+        named = self.named(reported)
+        return self.layout.squared(named) | ({"sigma": named["sigma"] ** 2} if self.concentrated else {})
+
     def columns(self, values: Values, inputs: tuple, like: Array) -> list[Array]:
         pairs = zip(self.blocks, inputs, strict=True)
         return [rows for block, x in pairs if block.size for rows in block.columns(values, x, like)]
@@ -135,6 +148,15 @@ class BoundModel(Part):
     def slope_count(self) -> int:
         sizes = {p.name: p.size // (p.components or 1) for p in self.layout.parameters}
         return sum(block.size * sizes[ref.name] for block in self.blocks for ref in block.refs)
+
+    @property
+    def has_curvature(self) -> bool:
+        return self.layout.basis.sum() <= _MOST_BASIS and self.layout.size <= _MOST_PARAMETERS
+
+    @property
+    def has_few_slopes(self) -> bool:
+        """Whether the derivative of every column can be formed."""
+        return self.has_curvature and self.slope_count <= max(64, 4 * self.size)
 
     def priors(self, values: Values, dtype: Any) -> Priors:
         """The priors in units of the noise level."""

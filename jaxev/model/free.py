@@ -21,7 +21,7 @@ class Free:
         tied: One value for all of a term's components.
         prior: A normalised log density in the parameter, which `fit` ignores.
 
-    Example:
+    Examples:
         >>> Free(0.1, 100, log=True)
         Free(0.1, 100.0, log=True)
     """

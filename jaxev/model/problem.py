@@ -1,4 +1,4 @@
-"""One data set under a bound model: the whitened linear problem, and its cost, at given parameter values."""
+"""One data set under a bound model: the whitened linear problem at given parameter values."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -8,15 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev.kernels import gprior
-from jaxev.kernels.criteria import exact_rss, neg_log, neg_log_over_sigma
-from jaxev.kernels.marginal import Priors, Solution, solve
+from jaxev.kernels.criteria import neg_log
 from jaxev.kernels.projection import Blocks
 from jaxev.kernels.tall import absorb, block_rows, fold_rows, is_tall, shorten, shorten_smoothly
-from jaxev.model.binding import Inputs
 from jaxev.model.bound import BoundModel
 from jaxev.model.laplace import Working, at_mode
 from jaxev.model.part import Values
+from jaxev.model.reader import Inputs
 from jaxev.model.whitening import Whitening
 from jaxev.noise import Counts, White
 
@@ -42,17 +40,6 @@ class Reduced(NamedTuple):
     log_det: Any
     points: Any
     sound: Any
-
-
-class Marginal(NamedTuple):
-    """The problem with θ integrated out."""
-
-    cost: Array
-    solution: Solution
-    """In units of the noise level: its covariance lacks the factor `variance`."""
-    variance: Array
-    unshrunk: Solution
-    """The solution with any g-prior flat. That prior follows its columns, so it does not keep them apart."""
 
 
 class Problem(NamedTuple):
@@ -194,69 +181,6 @@ class Problem(NamedTuple):
         """The cost without its determinants."""
         rss = jnp.maximum(rss, jnp.finfo(rss.dtype).tiny ** 0.6)
         return neg_log(rss, jnp.zeros_like(rss), self.dof, self.variance(rss, values))
-
-    def marginal(self, values: Values, system: System | None = None, key: Array | None = None) -> Marginal:
-        """With a `key`, the solution is given one g drawn from its posterior, not averaged over g."""
-        model = self.model
-        columns, y, noise_log_det, settled = system or self.system(values)
-        priors = model.priors(values, y.dtype)
-        full = solve(columns, y, priors)
-        full = full._replace(singular=jnp.where(settled, full.singular, 1))
-        floor = exact_rss(full.mean, full.norms)
-        if any(model.g_blocks):
-            priors_held = gprior.with_flat(priors, model.g_blocks, held=True)
-            null = solve(columns, y, priors_held)
-        else:
-            priors_held, null = priors, full
-        shift = noise_log_det
-        if model.profile and model.flat:
-            shift -= null.log_det
-            if model.has_gaussian:
-                shift += solve(columns, y, tuple(prior.without_flat() for prior in priors_held)).log_det
-
-        def score(rss: Array, log_det: Array) -> tuple[Array, Array]:
-            rss = jnp.maximum(rss, floor)
-            variance = self.variance(rss, values)
-            if model.integrating and model.concentrated:
-                return neg_log_over_sigma(rss, log_det + shift, self.dof), variance
-            return neg_log(rss, log_det + shift, self.dof, variance), variance
-
-        if not any(model.g_blocks):
-            cost, variance = score(full.rss, full.log_det)
-            return Marginal(cost, full, variance, full)
-        return self._over_g(values, System(columns, y, shift), priors, null, full, score, key)
-
-    def _over_g(
-        self,
-        values: Values,
-        system: System,
-        priors: Priors,
-        null: Solution,
-        full: Solution,
-        score: Any,
-        key: Array | None,
-    ) -> Marginal:
-        model = self.model
-        chosen = [block for block, g in zip(model.filled, model.g_blocks, strict=True) if g]
-        size = sum(block.size for block in chosen)
-        signal = (null.rss - full.rss) / (size * score(full.rss, full.log_det)[1])
-        nodes, log_weights = gprior.quadrature(chosen[0].prior.params["g"], signal, size, self.points)
-        if model.has_gaussian:
-            solutions = gprior.beside_gaussians(system.columns, system.y, priors, model.g_blocks, nodes)
-            costs, variance = score(solutions.rss, solutions.log_det)
-        else:
-            costs, variance = score(*gprior.shrink(null, full, nodes, size))
-        weights = jax.nn.softmax(log_weights - costs)
-        if key is not None:
-            passed = jnp.cumsum(weights) > jax.random.uniform(key, dtype=weights.dtype) * jnp.sum(weights)
-            weights = jnp.diff(passed.astype(weights.dtype), prepend=0)
-        variance = jnp.sum(weights * variance)
-        solution = (
-            gprior.average(solutions, weights, variance)
-            if model.has_gaussian
-            else gprior.blend(null, full, nodes, weights, size, variance)
-        )
-        return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance, full)
 
 
 def _without_gaps(model: BoundModel, inputs: Inputs, rows: int) -> tuple[Inputs, Array]:

@@ -24,7 +24,7 @@ class Term(Part):
             problem is then taken a block of rows at a time.
         **params: `Free` objects to tune, and fixed values.
 
-    Example:
+    Examples:
         >>> bumps = Term(lambda x, center: jnp.exp(-jnp.abs(x - center)), count=2, center=Free(-10, 10))
     """
 
@@ -77,7 +77,7 @@ class Term(Part):
 class Model(Part):
     """y = Φ(x, α)θ + noise. θ holds the terms' coefficients in order, and is unconstrained.
 
-    Example:
+    Examples:
         >>> model = Model(terms.constant(), terms.decays(count=2, lifetime=Free(0.1, 10, log=True)))
     """
 

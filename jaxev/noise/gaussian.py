@@ -127,7 +127,7 @@ class _Labelled:
 class Varying(Noise):
     """Independent noise whose standard deviation at each point is `fn(x, **params)`, times any `yerr`.
 
-    Example:
+    Examples:
         >>> noise = Varying(lambda x, sigma, power: sigma * x**power, sigma=Free(), power=Free(-2, 2))
     """
 
@@ -160,7 +160,7 @@ class AR1(Noise):
 
     def meet(self, x: Any) -> tuple[Noise, Encoder]:
         if self.on is None:
-            return self, _RowNumbers(x)
+            return self, RowNumbers(x)
         times = self._encode(x)
         if isinstance(times, np.ndarray) and np.any(np.diff(np.sort(times)) == 0):
             raise ValueError(f"AR1(on={self.on!r}) needs distinct times, but some are repeated")
@@ -177,7 +177,7 @@ class AR1(Noise):
         return Markov(rho, times, Independent(yerr, present))
 
 
-class _RowNumbers:
+class RowNumbers:
     """Places new points among the fitted rows, which is possible when x is one increasing column."""
 
     def __init__(self, x: Any):
@@ -208,7 +208,7 @@ class Dense(Noise):
 
     It takes O(N²) memory and O(N³) time.
 
-    Example:
+    Examples:
         >>> def kernel(a, b, height, length):
         ...     return height**2 * jnp.exp(-0.5 * ((a - b) / length) ** 2)
         >>> noise = Dense(kernel, height=Free(0.1, 100, log=True), length=Free(0.1, 10, log=True))

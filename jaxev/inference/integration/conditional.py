@@ -8,8 +8,8 @@ from jaxev.inference.estimate import Estimate
 from jaxev.inference.integration.integrand import evaluate
 from jaxev.inference.predictive import Request, predictive
 from jaxev.kernels.small import matmul
-from jaxev.model.binding import Inputs
 from jaxev.model.problem import Problem
+from jaxev.model.reader import Inputs
 from jaxev.noise import Counts
 
 

@@ -18,9 +18,10 @@ from jaxev.kernels.marginal import flat_mask, times
 from jaxev.kernels.projection import combine
 from jaxev.kernels.small import matmul
 from jaxev.model.bound import BoundModel
+from jaxev.model.cost import Marginal, integrate_out
 from jaxev.model.laplace import Working, excess
 from jaxev.model.layout import Role
-from jaxev.model.problem import Marginal, Problem
+from jaxev.model.problem import Problem
 from jaxev.noise import Counts, Dense
 
 _WIDE_SHARE, _WIDE = 0.1, 1.6
@@ -96,11 +97,11 @@ def evaluate(problem: Problem, natural: Array, key: Array | None) -> Evaluation:
     """The likelihood with θ, and any σ in closed form, integrated out. For counts, an unbiased estimate of it."""
     noise, values = problem.model.noise, problem.model.values(natural)
     if not isinstance(noise, Counts) or key is None:
-        marginal = problem.marginal(values, key=key)
+        marginal = integrate_out(problem, values, key=key)
         return Evaluation(-marginal.cost, marginal, marginal.solution.mean)
     keys, working = jax.random.split(key, 3), problem.whitening(values)
     assert isinstance(working, Working)
-    marginal = problem.marginal(values, problem.system(values, working), keys[0])
+    marginal = integrate_out(problem, values, problem.system(values, working), keys[0])
     root = marginal.solution.root
     white = jax.random.normal(keys[1], root.shape[1:], root.dtype)
     white *= jnp.where(jax.random.uniform(keys[2]) < _WIDE_SHARE, _WIDE, 1)

@@ -1,0 +1,153 @@
+"""The cost in all parameters, with a curvature that needs only first derivatives.
+
+That is Gauss–Newton's for basis parameters, and the average information for those of the noise and the
+priors (Gilmour, Thompson & Cullis 1995).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.inference.point import Linear, Point, blur_of, moving
+from jaxev.inference.space import Space
+from jaxev.kernels.criteria import exact_rss
+from jaxev.kernels.marginal import times
+from jaxev.kernels.projection import combine, inner
+from jaxev.kernels.small import epsilon, matmul
+from jaxev.model.cost import Marginal, integrate_out
+from jaxev.model.part import Values
+from jaxev.model.problem import Problem, System
+from jaxev.model.whitening import Whitening
+
+
+def general(problem: Problem, space: Space, z: Array) -> Point:
+    """The cost in all parameters, with its gradient by reverse-mode differentiation."""
+    model, basis = problem.model, problem.model.layout.basis
+
+    def costs(z: Array) -> tuple[tuple[Array, Array], tuple[Marginal, System, Whitening]]:
+        values = model.values(space.natural(z))
+        whitening = problem.whitening(values)
+        system = problem.system(values, whitening.to_first_order())
+        marginal = integrate_out(problem, values, system)
+        return (marginal.cost, marginal.unshrunk.log_det), (marginal, system, whitening)
+
+    (value, volume), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
+    solution, variance = marginal.solution, marginal.variance
+    one, zero = jnp.ones_like(value), jnp.zeros_like(value)
+    gradient, volume_gradient = pull_back((one, zero))[0], jnp.zeros_like(z)
+    exact = solution.rss <= exact_rss(solution.mean, solution.norms)
+    gradient = jnp.where(exact & basis, 0, gradient)
+    curvature, variance_slope = None, jnp.zeros_like(z)
+    sensitivity = jnp.zeros((0, model.size), z.dtype)
+    if model.has_curvature:
+        curvature = jnp.zeros((len(z), len(z)), z.dtype)
+        if basis.any():
+            if model.flat or any(model.g_blocks):
+                volume_gradient = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
+            block, sensitivity = _gauss_newton(problem, space, z, marginal, system, whitening)
+            curvature = _embed(block, basis)
+        if not basis.all():
+            block, slope = _average_information(problem, space, z, marginal, system, whitening)
+            curvature += _embed(block, ~basis)
+            variance_slope = variance_slope.at[~basis].set(slope)
+    linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, solution.singular > 0)
+    blur = blur_of(z, curvature, linear, solution.norms, exact)
+    return Point(z, value, gradient, curvature, volume, volume_gradient, blur, exact, linear)
+
+
+def _embed(block: Array, chosen: np.ndarray) -> Array:
+    if chosen.all():
+        return block
+    source = np.where(chosen, np.cumsum(chosen) - 1, len(block))
+    return jnp.pad(block, (0, 1))[source][:, source]
+
+
+def _derivatives(fn: Callable[[Array], Array], z: Array, chosen: np.ndarray) -> Array:
+    """One row for each chosen coordinate."""
+    directions = np.eye(len(z), dtype=z.dtype)[chosen]
+    return jax.vmap(lambda direction: jax.jvp(fn, (z,), (direction,))[1])(directions)
+
+
+def _on_columns(rows: Array, system: System) -> Array:
+    return inner(rows, jnp.concatenate([rows[:0], *system.columns]))
+
+
+def _over_rows(
+    products: Callable[[Problem, System, Whitening], Any],
+    problem: Problem,
+    values: Values,
+    system: System,
+    whitening: Whitening,
+) -> Any:
+    """The sums over the rows, from the system at hand unless that has been shortened."""
+    if not problem.is_tall or problem.compressed is not None:
+        return products(problem, system, whitening)
+    return problem.total(lambda part: products(part, part.system(values), part.whitening(values)))
+
+
+def _gauss_newton(
+    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening
+) -> tuple[Array, Array]:
+    model, solution = problem.model, marginal.solution
+
+    def products(part: Problem, system: System, whitening: Whitening) -> tuple[Array, Array]:
+        def curve(z: Array) -> Array:
+            return jnp.asarray(combine(solution.mean, part.columns(model.values(space.natural(z)))))
+
+        jacobian = whitening.whiten(_derivatives(curve, z, model.layout.basis))
+        return inner(jacobian, jacobian), _on_columns(jacobian, system)
+
+    own, on_columns = _over_rows(products, problem, model.values(space.natural(z)), system, whitening)
+    inside = matmul(on_columns, marginal.unshrunk.root)
+    curvature = own - inner(inside, inside)
+    sensitivity = -matmul(inside, marginal.unshrunk.root.T)
+    moves = moving(curvature, sensitivity, solution.norms, 10 * epsilon(z))
+    return jnp.where(moves & moves[:, None], curvature / marginal.variance, 0), sensitivity
+
+
+def _average_information(
+    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening
+) -> tuple[Array, Array]:
+    """½ wᵢᵀPwⱼ with wᵢ = (∂V/∂zᵢ)Py, for the covariance V of y. Each w is a noise part plus Φ times a prior part."""
+    model, layout, solution = problem.model, problem.model.layout, marginal.solution
+    of_noise = layout.mask(lambda parameter: not parameter.terms)
+    here = model.values(space.natural(z))
+    level = model.noise.level(here)
+
+    def products(part: Problem, system: System, whitening: Whitening) -> tuple[Array, Array, Array]:
+        residual = system.y - combine(solution.mean, system.columns)
+
+        def noise_part(z: Array) -> Array:
+            values, spread = model.values(space.natural(z)), residual
+            if part.compressed is None and of_noise.any():
+                spread = whitening.whiten(part.whitening(values).times(whitening.transposed(residual))[None])[0]
+            return spread * (model.noise.level(values) / level)
+
+        noise = _derivatives(noise_part, z, of_noise)
+        return inner(noise, noise), _on_columns(noise, system), matmul(noise, residual)
+
+    def prior_part(z: Array) -> Array:
+        values = model.values(space.natural(z))
+        covariances = [prior.covariance for prior in model.priors(values, z.dtype)]
+        return times(covariances, solution.score) * (model.noise.level(values) / level)
+
+    own, on_columns, on_residual = _over_rows(products, problem, here, system, whitening)
+    inside = matmul(on_columns, solution.root)
+    among = of_noise[~layout.basis]
+    place = np.eye(len(among), dtype=z.dtype)[:, among]
+    information = _embed(own - inner(inside, inside), among)
+    along_y = matmul(place, on_residual)
+    if model.has_gaussian:
+        prior = _derivatives(prior_part, z, ~layout.basis)
+        cross = matmul(place, inner(matmul(on_columns, solution.transfer), prior))
+        information += cross + cross.T + inner(matmul(prior, solution.precision), prior)
+        along_y += matmul(prior, solution.score)
+    slope = jnp.zeros_like(along_y)
+    if model.concentrated:
+        slope = -along_y / (problem.dof * marginal.variance)
+        information += slope[:, None] * along_y
+    return information / (2 * marginal.variance), slope

@@ -1,0 +1,57 @@
+"""What a model reads of any x, once it has met the fitted one."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxev.model.arrays import Encoder, row_count
+
+
+class Inputs(NamedTuple):
+    """What each term, and the noise, reads of x."""
+
+    terms: tuple
+    noise: Any
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads any x with the knots and labels of the fitted one."""
+
+    terms: tuple[Encoder, ...]
+    noise: Encoder
+    univariate: tuple[str | None, ...]
+    """The label of each term that needs exactly one column."""
+
+    def __call__(self, x: Any, batch: tuple[int, ...] = ()) -> Inputs:
+        inputs = Inputs(tuple(encode(x) for encode in self.terms), self.noise(x))
+        for leaf in jax.tree.leaves(inputs):
+            if leaf.shape[: len(batch)] != batch or (batch and leaf.ndim == len(batch)):
+                raise ValueError(
+                    f"with batched_x, each array of x must start with y's batch shape {batch} "
+                    f"and then have an axis of points, but one has shape {leaf.shape}"
+                )
+        pairs = zip(inputs.terms, self.univariate, strict=True)
+        return inputs._replace(terms=tuple(_one_column(v, name, len(batch)) if name else v for v, name in pairs))
+
+
+def _one_column(x: Any, label: str, axis: int) -> Any:
+    if x.shape[axis + 1 :] not in [(), (1,)]:
+        raise ValueError(
+            f"term {label} reads one column, but x has shape {x.shape}: choose the column with on=, "
+            "or pass batched_x=True if each data set has its own x"
+        )
+    return x.reshape(x.shape[: axis + 1])
+
+
+def count_rows(inputs: Inputs, x: Any, axis: int) -> int:
+    rows = row_count(inputs, axis)
+    if rows is None:
+        columns = list(x.values()) if isinstance(x, dict) else [x]
+        shape = np.shape(columns[0]) if columns else ()
+        rows = shape[axis] if len(shape) > axis else None
+    if rows is None:
+        raise ValueError("x must have an axis of points")
+    return rows
