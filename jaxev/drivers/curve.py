@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxev.drivers.export import dataset, frame, joined, plots, variables
 from jaxev.drivers.fit import fit, step_limit
+from jaxev.drivers.fitting import run_fit
 from jaxev.drivers.intake import prepare
 from jaxev.drivers.result import Fit
-from jaxev.drivers.stages import run_fit
 from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.optimum import Method
 from jaxev.model.arrays import numeric

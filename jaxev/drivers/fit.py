@@ -8,9 +8,9 @@ import jax
 import optax
 from tqdm import tqdm
 
+from jaxev.drivers.fitting import run_fit
 from jaxev.drivers.intake import prepare
 from jaxev.drivers.result import Fit
-from jaxev.drivers.stages import run_fit
 from jaxev.inference.optimum import Method
 from jaxev.inference.status import Status
 from jaxev.model.bound import BoundModel

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxev.inference.lanes import Allowance, stragglers
 from jaxev.inference.newton import damped_newton, solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
@@ -31,6 +32,8 @@ class Descent(NamedTuple):
     converged: Array
     runaway: Array
     """Whether it ended on its way into a pole, or where components merge."""
+    postponed: Any = False
+    """Whether it was cut off so as not to hold up other lanes. The rest then means nothing."""
 
 
 class _State(NamedTuple):
@@ -39,13 +42,18 @@ class _State(NamedTuple):
     optimizer: Any
     approaching: Array
     running: Array
+    busy: Array
 
 
 def blank(evaluate: Evaluate, z: Array) -> Descent:
     """A result that any finite point beats."""
     point = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(evaluate, z))
     point = point._replace(z=z, value=point.value + jnp.inf)
-    return Descent(point, jnp.array(-1, jnp.int32), jnp.array(False), jnp.array(False))
+    return Descent(point, jnp.array(-1, jnp.int32), jnp.array(False), jnp.array(False), jnp.array(False))
+
+
+def better_of(better: Array, trial: Descent, best: Descent) -> Descent:
+    return select(better, trial, best)._replace(postponed=trial.postponed | best.postponed)
 
 
 def descend(
@@ -59,6 +67,7 @@ def descend(
     enabled: Any = True,
     approach: np.ndarray | None = None,
     coarse: bool = False,
+    allowance: Allowance = None,
 ) -> Descent:
     """Minimise from z until the optimum is within `tolerance` standard errors.
 
@@ -112,6 +121,7 @@ def descend(
         converged = (reached | (stalled & (distance < _KINK) & ~runaway)) & ~broken
         steps = state.result.steps + 1
         running = ~(reached | stalled | runaway | broken) & (steps < max_steps)
+        postponed, busy = stragglers(allowance, running & state.running, steps, state.busy)
 
         point, memory = seen(point, approaching), state.optimizer
         extra: dict[str, Any]
@@ -124,10 +134,10 @@ def descend(
         else:
             extra = {"grad": point.gradient, "value_fn": _value_function(evaluate, box)}
         updates, memory = solver.update(point.gradient, memory, state.z, value=point.value, **extra)
-        result = Descent(best, steps, converged, runaway)
-        return _State(box.clip(state.z + updates), result, memory, approaching, running)
+        result = Descent(best, steps, converged, runaway, postponed)
+        return _State(box.clip(state.z + updates), result, memory, approaching, running & ~postponed, busy)
 
-    state = _State(z, start, solver.init(z), jnp.array(staged), jnp.asarray(enabled, bool))
+    state = _State(z, start, solver.init(z), jnp.array(staged), jnp.asarray(enabled, bool), jnp.array(0, jnp.int32))
     return lax.while_loop(lambda state: state.running, step, varying(state, state.running)).result
 
 

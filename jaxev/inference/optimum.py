@@ -11,12 +11,13 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxev.inference.descent import Descent, Evaluate, blank, descend
+from jaxev.inference.descent import Descent, better_of, blank, descend
 from jaxev.inference.evaluator import evaluator
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
+from jaxev.inference.lanes import AXIS, Allowance, remaining
 from jaxev.inference.ordering import ordering
-from jaxev.inference.pool import AXIS, Pool, descend_together
+from jaxev.inference.pool import Pool, descend_together
 from jaxev.inference.probe import settle
 from jaxev.inference.search import search, unplaced
 from jaxev.inference.space import Box, Space
@@ -59,21 +60,29 @@ def find_optimum(problem: Problem, given: Array, max_steps: Any, method: Method)
     def stages() -> Optimum:
         start = neutral(problem.model, given)
         grids = survey(problem.model, problem.inputs, start, problem.y)
-        return refine(problem, locate(problem, start, grids, method), grids, max_steps, method)
+        return refine(problem, locate(problem, start, grids, method)[0], grids, max_steps, method)
 
     one_lane = jax.vmap(lambda _: stages(), out_axes=None, axis_name=AXIS)
     return one_lane(jnp.zeros(1))
 
 
-def locate(problem: Problem, start: Array, grids: tuple[Grid, ...], method: Method) -> Array:
-    """The start with the searched parameters in their best basin, under a guess of the noise and the priors."""
+def locate(
+    problem: Problem, start: Array, grids: tuple[Grid, ...], method: Method, allowance: Allowance = None
+) -> tuple[Array, Array]:
+    """The start with the searched parameters in their best basin, and whether the data set was postponed.
+
+    The noise and the priors stand at a guess.
+    """
     if not grids:
-        return start
+        return start, jnp.array(False)
     space, z = frame(problem, start, ~unplaced(problem), method)
-    return jnp.where(problem.model.layout.basis, _search(problem, space, z, grids, method, fresh=True), start)
+    found, postponed = _search(problem, space, z, grids, method, allowance, fresh=True)
+    return jnp.where(problem.model.layout.basis, found, start), postponed
 
 
-def refine(problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method) -> Optimum:
+def refine(
+    problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method, allowance: Allowance = None
+) -> Optimum:
     """From the basin to the optimum of the model's own cost."""
     model, layout = problem.model, problem.model.layout
     problem = problem.compress(model.values(start))
@@ -81,23 +90,28 @@ def refine(problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: A
     if shared[layout.basis].any():
         start = pool.median(start) if shared.all() else jnp.where(shared & layout.basis, pool.median(start), start)
 
-    def attempt(natural: Array) -> Optimum:
+    def attempt(natural: Array, postponed: Array) -> Optimum:
         space, z = frame(problem, natural, None, method)
         z = sweep(problem, space, z, (pool if shared.all() else Pool()).sum)
         if shared.any() and not shared.all():
             z = jnp.where(shared, pool.median(z), z)
-        return Optimum(_finish(problem, space, z, grids, max_steps, method, shared, pool), space)
+        return Optimum(_finish(problem, space, z, grids, max_steps, method, allowance, postponed), space)
 
     if not grids or (layout.basis.all() and not isinstance(model.noise, Counts)):
-        return attempt(start)
+        return attempt(start, jnp.array(False))
 
     # The first search ran under a guess of the noise and the priors, so search again under the tuned ones.
     def again(turn: Array, best: Optimum) -> Optimum:
-        searched = partial(_search, problem, best.space, best.descent.point.z, grids, method, fresh=False)
-        trial = attempt(lax.cond(turn == 0, lambda: start, lambda: jnp.where(layout.basis, searched(), start)))
+        def searched() -> tuple[Array, Array]:
+            left = remaining(allowance, best.descent.postponed)
+            found, postponed = _search(problem, best.space, best.descent.point.z, grids, method, left, fresh=False)
+            return jnp.where(layout.basis, found, start), postponed | best.descent.postponed
+
+        trial = attempt(*lax.cond(turn == 0, lambda: (start, best.descent.postponed), searched))
         value, lowest = (pool.sum(optimum.descent.point.value) for optimum in (trial, best))
         sound = pool.sum(trial.descent.converged.astype(int) - best.descent.converged) >= 0
-        return select((turn == 0) | ((value < lowest) & sound), trial, best)
+        better = (turn == 0) | ((value < lowest) & sound)
+        return Optimum(better_of(better, trial.descent, best.descent), select(better, trial.space, best.space))
 
     space = Space(model, start, jnp.ones_like(start), jnp.zeros_like(start))
     return lax.fori_loop(0, 2, again, Optimum(blank(evaluator(problem, space), start), space))
@@ -117,15 +131,24 @@ def frame(problem: Problem, natural: Array, active: Any, method: Method) -> tupl
     return space, z
 
 
-def _search(problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], method: Method, *, fresh: bool) -> Array:
+def _search(
+    problem: Problem,
+    space: Space,
+    z: Array,
+    grids: tuple[Grid, ...],
+    method: Method,
+    allowance: Allowance,
+    *,
+    fresh: bool,
+) -> tuple[Array, Array]:
     """Data sets are searched together if all basis parameters are shared, and else each alone."""
     model = problem.model
     together = shared_entries(model, method)[model.layout.basis].all()
     problem = problem.gaussian(None if fresh else model.values(space.natural(z)))
-    natural = space.natural(
-        search(problem, space, z, grids, pool_of(problem, method) if together else Pool(), fresh=fresh).placement.z
-    )
-    return natural[ordering(model, natural).entries] if method.shared and not together else natural
+    pool = pool_of(problem, method) if together else Pool()
+    placement, _, postponed = search(problem, space, z, grids, pool, fresh=fresh, allowance=allowance)
+    natural = space.natural(placement.z)
+    return natural[ordering(model, natural).entries] if method.shared and not together else natural, postponed
 
 
 def _finish(
@@ -135,11 +158,11 @@ def _finish(
     grids: tuple[Grid, ...],
     max_steps: Any,
     method: Method,
-    shared: np.ndarray,
-    pool: Pool,
+    allowance: Allowance,
+    postponed: Array,
 ) -> Descent:
     """Descend on the model's own cost."""
-    model = problem.model
+    model, shared, pool = problem.model, shared_entries(problem.model, method), pool_of(problem, method)
     evaluate = jax.jit(evaluator(problem, space))
     if not len(z):
         return Descent(evaluate(z), jnp.zeros((), jnp.int32), jnp.array(True), jnp.array(False))
@@ -153,30 +176,31 @@ def _finish(
     }
     run: Callable = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
     valid = pool.enabled(problem.valid)
-    if model.layout.matrices.any():
-        run = partial(_in_two_stages, run, model.layout.matrices)
+
+    def descend_from(z: Array, enabled: Any, late: Array, box: Box = space.box) -> Descent:
+        late |= postponed
+        left = remaining(allowance, late)
+        found = run(evaluate, z, box, enabled=valid & enabled & ~late, allowance=left, **options)
+        return found._replace(postponed=found.postponed | late)
+
+    def whole_descent(z: Array, enabled: Any, late: Array) -> Descent:
+        """A covariance's pivots are first kept well above zero, where the columns of L under them can still turn."""
+        if not model.layout.matrices.any():
+            return descend_from(z, enabled, late)
+        raised = jnp.where(model.layout.matrices & (space.box.lower > 0), _FIRST_PIVOT, space.box.lower)
+
+        def stage(turn: Array, last: Descent) -> Descent:
+            box = space.box._replace(lower=jnp.where(turn == 0, raised, space.box.lower))
+            return descend_from(last.point.z, enabled, last.postponed, box)
+
+        return lax.fori_loop(0, 2, stage, blank(evaluate, z)._replace(postponed=late))
+
     kinks = [grid.rough for grid in grids if grid.rough is not None]
     if not kinks or (shared.any() and not shared.all()):
-        result = run(evaluate, z, space.box, enabled=valid, **options)
+        result = whole_descent(z, True, postponed)
     else:
         rough = valid & jnp.any(jnp.array(kinks))
         options["tolerance"] = jnp.where(rough, _ROUGH_TOLERANCE, tolerance).astype(z.dtype)
         entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
-
-        def descend_from(z: Array, enabled: Array) -> Descent:
-            return run(evaluate, z, space.box, enabled=valid & enabled, **options)
-
-        result = settle(descend_from, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
+        result = settle(whole_descent, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
     return result._replace(converged=result.converged & jnp.all(jnp.array([grid.resolved for grid in grids])))
-
-
-def _in_two_stages(
-    run: Callable, matrices: np.ndarray, evaluate: Evaluate, z: Array, box: Box, **options: Any
-) -> Descent:
-    """A covariance's pivots are first kept well above zero, where the columns of L under them can still turn."""
-    raised = jnp.where(matrices & (box.lower > 0), _FIRST_PIVOT, box.lower)
-
-    def stage(turn: Array, last: Descent) -> Descent:
-        return run(evaluate, last.point.z, box._replace(lower=jnp.where(turn == 0, raised, box.lower)), **options)
-
-    return lax.fori_loop(0, 2, stage, blank(evaluate, z))

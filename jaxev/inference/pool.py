@@ -8,16 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev.inference.descent import Descent, Evaluate, descend
+from jaxev.inference.lanes import AXIS
 from jaxev.inference.newton import solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
 from jaxev.kernels.small import matmul
-
-AXIS = "data sets"
-
-
-def any_lane(flag: Array) -> Array:
-    return lax.psum(flag.astype(jnp.int32), AXIS) > 0
 
 
 class Pool(NamedTuple):
@@ -99,4 +94,5 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
             result.point.curvature + own_part(inner.point)[0]
         ),
     )
-    return Descent(point, result.steps, result.converged & inner.converged, result.runaway | inner.runaway)
+    converged, runaway = result.converged & inner.converged, result.runaway | inner.runaway
+    return result._replace(point=point, converged=converged, runaway=runaway)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev.inference.descent import Descent, Evaluate, blank
+from jaxev.inference.descent import Descent, Evaluate, better_of, blank
 from jaxev.inference.newton import solve_free
 from jaxev.inference.point import Point
 from jaxev.inference.space import Box
@@ -22,7 +22,7 @@ _ROUNDS = 4
 
 
 def settle(
-    descend: Callable[[Array, Array], Descent],
+    descend: Callable[[Array, Array, Array], Descent],
     evaluate: Evaluate,
     z: Array,
     box: Box,
@@ -33,13 +33,13 @@ def settle(
 
     def attempt(state: tuple) -> tuple:
         turn, idle, start, promising, best = state
-        trial = descend(start, promising)
+        trial = descend(start, promising, best.postponed)
         better = (turn == 0) | ((trial.point.value < best.point.value - 1e-6) & (trial.converged | ~best.converged))
         shift = trial.point.z - best.point.z
         far = jnp.sum(shift * matmul(best.point.curvature, shift)) > (_SPACING * _PROBES / 4) ** 2
         idle = jnp.where(better & (far | (turn == 0)), 0, idle + 1)
-        best = select(better, trial, best)
-        going = rough & (idle < len(entries)) & (turn < _ROUNDS * len(entries))
+        best = better_of(better, trial, best)
+        going = rough & ~best.postponed & (idle < len(entries)) & (turn < _ROUNDS * len(entries))
         start, promising = _probe(evaluate, best.point, box, jnp.asarray(entries)[turn % len(entries)], going)
         return jnp.where(going, turn + 1, -1), idle, start, promising, best
 

@@ -16,9 +16,10 @@ from jax import Array, lax
 from jaxev.inference.descent import descend
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid
+from jaxev.inference.lanes import Allowance, any_lane, remaining
 from jaxev.inference.moves import TRIES, Placement, propose
 from jaxev.inference.point import Point
-from jaxev.inference.pool import Pool, any_lane
+from jaxev.inference.pool import Pool
 from jaxev.inference.projected import projected
 from jaxev.inference.scan import KEPT
 from jaxev.inference.space import Space
@@ -46,11 +47,13 @@ class Notes(NamedTuple):
 class Found(NamedTuple):
     placement: Placement
     notes: Any
+    postponed: Array
 
 
 class _Run(NamedTuple):
     placement: Placement
     notes: Any
+    postponed: Array
     idle: Array
     """How many visits have passed without a move."""
     openings: Array
@@ -67,7 +70,15 @@ def unplaced(problem: Problem) -> np.ndarray:
 
 
 def search(
-    problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], pool: Pool, *, fresh: bool, bins: int = 0
+    problem: Problem,
+    space: Space,
+    z: Array,
+    grids: tuple[Grid, ...],
+    pool: Pool,
+    *,
+    fresh: bool,
+    bins: int = 0,
+    allowance: Allowance = None,
 ) -> Found:
     """The best basin found. Unless `fresh`, the components start where z has them.
 
@@ -82,13 +93,12 @@ def search(
     notes = Notes(
         jnp.tile(z, (rows, 1)), jnp.full(rows, value), jnp.zeros((rows, len(z), len(z))), jnp.zeros((len(visits), bins))
     )
-    blank = varying(
-        _Run(placement, notes if bins else None, jnp.array(0), jnp.tile(z, (TRIES, 1)), jnp.zeros(TRIES, bool)), valid
-    )
-    run = partial(_run, problem, space, grids, pool, visits, bins, blank)
+    openings = jnp.tile(z, (TRIES, 1)), jnp.zeros(TRIES, bool)
+    blank = varying(_Run(placement, notes if bins else None, jnp.array(False), jnp.array(0), *openings), valid)
+    run = partial(_run, problem, space, grids, pool, visits, bins, allowance)
     # A rival pattern takes several components, and a baseline or a third to carry it.
     if not fresh or sum(family.slots for family in found if not family.opening) == 1 or problem.model.size < 3:
-        return Found(*run(valid, jnp.array(0))[:2])
+        return Found(*run(blank, valid, jnp.array(0))[:3])
 
     def unused(openings: Array, z: Array) -> Array:
         """Which first candidates the columns of the components at z leave mostly unexplained."""
@@ -104,10 +114,11 @@ def search(
     def restart(state: tuple[Array, Array, _Run]) -> tuple[Array, Array, _Run]:
         turn, untried, best = state
         rank = jnp.argmax(untried)
-        trial = run(untried.any(), rank)
+        trial = run(blank._replace(postponed=best.postponed), untried.any(), rank)
         better = (turn == 0) | (trial.placement.value < best.placement.value - _WORTHWHILE)
         best, other = select(better, (trial, best), (best, trial))
-        untried &= jnp.arange(TRIES) > rank
+        best = best._replace(postponed=trial.postponed)
+        untried &= (jnp.arange(TRIES) > rank) & ~trial.postponed
         rivals = untried & trial.strong
         rivals &= replace_if(rivals.any(), unused, rivals, trial.openings, trial.placement.z)
         untried = jnp.where(best.placement.merged, untried & (jnp.arange(TRIES) < KEPT), rivals)
@@ -117,7 +128,7 @@ def search(
         return turn + 1, untried, best
 
     state = jnp.array(0), valid & jnp.ones(TRIES, bool), blank
-    return Found(*lax.while_loop(lambda state: any_lane(state[1].any()), restart, state)[2][:2])
+    return Found(*lax.while_loop(lambda state: any_lane(state[1].any()), restart, state)[2][:3])
 
 
 def _run(
@@ -127,6 +138,7 @@ def _run(
     pool: Pool,
     visits: np.ndarray,
     bins: int,
+    allowance: Allowance,
     start: _Run,
     enabled: Array,
     opening: Array,
@@ -137,7 +149,8 @@ def _run(
 
     def pending(count: Array, state: _Run) -> Array:
         """Whether some slot has not been scanned since the last move."""
-        return enabled & ((count < len(visits)) | (state.idle < len(visits) - 1)) & (count < _SWEEPS * len(visits))
+        unscanned = (count < len(visits)) | (state.idle < len(visits) - 1)
+        return enabled & ~state.postponed & unscanned & (count < _SWEEPS * len(visits))
 
     def visit(carry: tuple[Array, _Run]) -> tuple[Array, _Run]:
         count, state = carry
@@ -151,7 +164,9 @@ def _run(
         def hopeful(carry: tuple[Array, _Run]) -> Array:
             rank, state = carry
             more = rank < jnp.where(first > 0, first + 1, TRIES)
-            return wanted & more & (moves.hopes[jnp.minimum(rank, TRIES - 1)] < state.placement.value)
+            return (
+                wanted & ~state.postponed & more & (moves.hopes[jnp.minimum(rank, TRIES - 1)] < state.placement.value)
+            )
 
         def attempt(carry: tuple[Array, _Run]) -> tuple[Array, _Run]:
             rank, state = carry
@@ -160,8 +175,9 @@ def _run(
                 "max_steps": _STEPS,
                 "enabled": hopeful(carry),
                 "coarse": True,
+                "allowance": remaining(allowance, state.postponed),
             }
-            point, _, _, merged = descend(basin, moves.z[rank], space.box, **options)
+            point, _, _, merged, postponed = descend(basin, moves.z[rank], space.box, **options)
             notes, lowest = state.notes, state.placement.value
             if bins:
                 entry = point.z, jnp.where(jnp.all(active), point.value, jnp.inf), point.curvature
@@ -170,14 +186,15 @@ def _run(
             reached = Placement(point.z, active, point.details.mean, point.value, merged)
             idle = jnp.where(point.value < lowest - _WORTHWHILE, 0, state.idle)
             placement = select(point.value < lowest, reached, state.placement)
-            return rank + 1, state._replace(placement=placement, notes=notes, idle=idle)
+            return rank + 1, state._replace(placement=placement, notes=notes, postponed=postponed, idle=idle)
 
         value = jnp.where(jnp.all(state.placement.active == active), state.placement.value, jnp.inf)
         openings, strong = select(count == 0, (moves.z, moves.strengths > _RIVAL), (state.openings, state.strong))
         notes = state.notes
         if bins:
             notes = notes._replace(gains=notes.gains.at[count % len(visits)].set(moves.binned))
-        state = _Run(state.placement._replace(active=active, value=value), notes, state.idle + 1, openings, strong)
+        placement = state.placement._replace(active=active, value=value)
+        state = _Run(placement, notes, state.postponed, state.idle + 1, openings, strong)
         return count + 1, lax.while_loop(hopeful, attempt, (varying(first, enabled), state))[1]
 
     # All lanes visit the same slot, so that they share its candidates.

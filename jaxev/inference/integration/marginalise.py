@@ -66,14 +66,14 @@ def find_modes(problem: Problem, given: Array, grids: tuple[Grid, ...], bins: in
     simple, basis = problem._replace(model=model.simplified()), model.layout.basis
     if grids and basis.all() and not isinstance(model.noise, Counts):
         space, z = frame(simple, start, ~unplaced(simple), Method())
-        (*_, merged), notes = search(simple, space, z, grids, Pool(), fresh=True, bins=bins)
+        (*_, merged), notes, _ = search(simple, space, z, grids, Pool(), fresh=True, bins=bins)
     else:
-        descent, space = refine(simple, locate(simple, start, grids, Method()), (), 200, Method())
+        descent, space = refine(simple, locate(simple, start, grids, Method())[0], (), 200, Method())
         point, merged = descent.point, descent.runaway
         notes = Notes(point.z[None], point.value[None], point.curvature[None], ())
         if grids:
             gaussian = simple.gaussian(simple.model.values(space.natural(point.z)))
-            (*_, merged), notes = search(gaussian, space, point.z, grids, Pool(), fresh=False, bins=bins)
+            (*_, merged), notes, _ = search(gaussian, space, point.z, grids, Pool(), fresh=False, bins=bins)
             notes = notes._replace(curvatures=jnp.where(basis | basis[:, None], notes.curvatures, point.curvature))
 
     axes = axes_of(problem, start)
