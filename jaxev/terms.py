@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev.kernels.turns import cos_sin
 from jaxev.model.arrays import Encoder, Levels, Selector, concrete, is_table, numeric, pick
 from jaxev.model.term import Term, whole
 from jaxev.priors import Penalty
@@ -97,7 +98,7 @@ def _constant(x: Any) -> float:
 
 
 def _polynomial(x: Array, degree: int) -> Array:
-    return jnp.stack([x**power for power in range(degree + 1)], axis=-1)
+    return jnp.stack([x**power for power in range(degree + 1)]).T
 
 
 def _linear(x: Array) -> Array:
@@ -128,8 +129,7 @@ def _decays(x: Array, lifetime: Array) -> Array:
 
 
 def _sinusoids(x: Array, frequency: Array) -> Array:
-    phase = 2 * np.pi * frequency * x
-    return jnp.stack([jnp.cos(phase), jnp.sin(phase)], axis=-1)
+    return jnp.stack(cos_sin(frequency * x)).T
 
 
 def _groups(x: tuple[Array, ...], levels: int) -> Array:

@@ -20,9 +20,6 @@ from jaxev.model.problem import Problem
 from jaxev.runtime.batches import Job
 from jaxev.runtime.precision import as_dtype
 
-_SEARCH_LANES = 8
-"""In a larger model the search takes very different times on different data, and a chunk waits for its slowest."""
-
 _POSTPONED = 8
 """One in this many of a chunk's data sets may be postponed."""
 
@@ -47,18 +44,26 @@ def run_fit(data: Data, method: Method, max_steps: int, progress: tqdm | None = 
             0 if together else chunk // _POSTPONED,
         )
 
-    surveying = Survey(data, 1 if together else chunk)
+    searched = chunk if together else _search_lanes(data, chunk)
+    surveying = Survey(data, 1 if together else searched)
     if surveying.job is None:
         return passes(_refine, data, chunk).run(data, progress)
 
-    simple = together or model.size + model.slope_count < 6 or jax.default_backend() != "cpu"
-    locating = passes(_locate, surveying.attach(surveying.job.blank()), chunk if simple else min(chunk, _SEARCH_LANES))
+    locating = passes(_locate, surveying.attach(surveying.job.blank()), searched)
     grids = surveying.run()
     # Smooth models need not wait for the code that probes kinks to compile.
     known = surveying.attach(tuple(grid if grid.rough.any() else grid._replace(rough=None) for grid in grids))
     refining = passes(_refine, known.with_own(start=locating.blank), chunk)
     starts = locating.run(surveying.attach(grids), progress, share=0.5)
     return refining.run(known.with_own(start=starts), progress, share=0.5)
+
+
+def _search_lanes(data: Data, chunk: int) -> int:
+    """Candidates that differ between data sets fill the cache; and a larger model's search time varies widely."""
+    model = data.binding.model
+    if jax.default_backend() != "cpu":
+        return chunk
+    return min(chunk, 4 if data.common.inputs is None else 8 if model.size + model.slope_count >= 6 else chunk)
 
 
 class _Passes:

@@ -11,19 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxev.drivers.data import Arrays, Data
-from jaxev.kernels.tall import block_rows, is_tall, shorten
+from jaxev.kernels.tall import block_rows, shorten
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Reduced
 from jaxev.runtime.batches import map_batch
 
+_CACHED = 2**20
+"""A design matrix with fewer entries than this is factored faster whole."""
 _HELD = 2**24
 """A batch shares one factorisation instead, while the design matrix has fewer entries than this."""
 
 
 def streams(data: Data) -> bool:
     model, rows = data.binding.model, data.binding.rows
+    long = rows >= 4 * block_rows(model.size) and rows * (model.size + 4) >= _CACHED
     worthwhile = data.total == 1 or (data.total and rows * model.size > _HELD)
-    return bool(model.is_steady and model.pointwise and is_tall(rows, model.size) and worthwhile)
+    return bool(model.is_steady and model.pointwise and long and worthwhile)
 
 
 def reduce(data: Data) -> Reduced:

@@ -102,7 +102,7 @@ def _covariance(point: Point, space: Space) -> tuple[Array, Array]:
     free = ~(layout.variances & (point.z <= space.box.lower)) & (scale > 0)
     covariance = solve_free(point.curvature, identity, free)
     inflation = diagonal(covariance) * scale
-    inside = space.box.free(point.z, point.gradient)
+    inside = space.box.free(point.z, point.gradient) | (point.exact & (space.box.lower < space.box.upper))
     # A covariance that is close to singular is a regular optimum, though its own coordinates are then dependent.
     determined = jnp.all((inflation < 1 / (1e3 * epsilon(scale))) | layout.matrices) & jnp.all(
         (scale > 0) | ~layout.basis | ~inside

@@ -39,7 +39,8 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
     solution, variance = marginal.solution, marginal.variance
     one, zero = jnp.ones_like(value), jnp.zeros_like(value)
     gradient, volume_gradient = pull_back((one, zero))[0], jnp.zeros_like(z)
-    exact = solution.rss <= exact_rss(solution.mean, solution.norms)
+    floor = exact_rss(solution.mean, solution.norms)
+    exact = solution.rss <= floor
     gradient = jnp.where(exact & basis, 0, gradient)
     curvature, variance_slope = None, jnp.zeros_like(z)
     sensitivity = jnp.zeros((0, model.size), z.dtype)
@@ -48,7 +49,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
         if basis.any():
             if model.flat or any(model.g_blocks):
                 volume_gradient = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
-            block, sensitivity = _gauss_newton(problem, space, z, marginal, system, whitening)
+            block, sensitivity = _gauss_newton(problem, space, z, marginal, system, whitening, exact * floor)
             curvature = _embed(block, basis)
         if not basis.all():
             block, slope = _average_information(problem, space, z, marginal, system, whitening)
@@ -90,7 +91,7 @@ def _over_rows(
 
 
 def _gauss_newton(
-    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening
+    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening, floor: Array
 ) -> tuple[Array, Array]:
     model, solution = problem.model, marginal.solution
 
@@ -105,7 +106,7 @@ def _gauss_newton(
     inside = matmul(on_columns, marginal.unshrunk.root)
     curvature = own - inner(inside, inside)
     sensitivity = -matmul(inside, marginal.unshrunk.root.T)
-    moves = moving(curvature, sensitivity, solution.norms, 10 * epsilon(z))
+    moves = moving(curvature, sensitivity, solution.norms, 10 * epsilon(z), floor)
     return jnp.where(moves & moves[:, None], curvature / marginal.variance, 0), sensitivity
 
 

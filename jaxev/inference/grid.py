@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxev.inference.families import Family, families
 from jaxev.kernels.projection import project
+from jaxev.kernels.small import diagonal
 from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 from jaxev.model.reader import Inputs
@@ -107,11 +108,11 @@ def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like
         here, along = jax.linearize(lambda p: columns(p, share), placed)
         slopes = jax.vmap(along)(jnp.eye(dimensions, dtype=like.dtype))
         lengths, rows = jnp.sum(here**2, axis=1), [slopes.reshape(-1, len(like))]
-        turning = jnp.concatenate(rows if known else project([here], rows).outside)
+        turning = jnp.sum(rows[0] ** 2, axis=1) if known else diagonal(project([here], rows).products)
         step = 0.02 / jnp.sqrt(jnp.sum(slopes**2, axis=(1, 2)) / jnp.sum(lengths) + (10 / widths) ** 2) / dimensions
         chord = columns(placed + step, share) - columns(placed - step, share)
         bend = jnp.sum((chord - 2 * jnp.sum(step[:, None, None] * slopes, axis=0)) ** 2) / jnp.sum(chord**2)
-        return jnp.sum(turning**2, axis=1).reshape(dimensions, -1), lengths, bend
+        return turning.reshape(dimensions, -1), lengths, bend
 
     def refine(state: tuple[Array, Grid]) -> tuple[Array, Grid]:
         rounds, grid = state

@@ -39,9 +39,12 @@ class Point(NamedTuple):
     details: Any
 
 
-def moving(curvature: Array, sensitivity: Array, norms: Array, tolerance: float) -> Array:
-    """Which parameters change the fit by more than rounding, once θ has made up for them."""
-    return ~(diagonal(curvature) <= tolerance * matmul(jnp.abs(sensitivity), norms) ** 2)
+def moving(curvature: Array, sensitivity: Array, norms: Array, tolerance: float, floor: Array) -> Array:
+    """Which parameters change the fit by more than rounding, once θ has made up for them.
+
+    `floor` is the RSS of an exact fit, in which a component may have an amplitude of mere rounding; and else zero.
+    """
+    return ~(diagonal(curvature) <= tolerance * matmul(jnp.abs(sensitivity), norms) ** 2 + 1e4 * floor)
 
 
 def blur_of(z: Array, curvature: Array | None, linear: Linear, norms: Array, exact: Array) -> Array:

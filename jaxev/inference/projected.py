@@ -74,7 +74,7 @@ def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, acti
     volume_gradient = matmul(chain, jnp.sum(found.coefficients[:-1] * slopes.of_column, axis=1))
     sensitivity = -matmul(weights, found.coefficients[:-1])
     curvature = matmul(products[:, :-1], weights.T)
-    moves = moving(curvature, sensitivity, found.norms, (100 * epsilon(y)) ** 2)
+    moves = moving(curvature, sensitivity, found.norms, (100 * epsilon(y)) ** 2, exact * floor)
     gradient = jnp.where(moves & ~exact, -products[:, -1] / variance, 0)
     volume = found.log_det if penalised else jnp.zeros_like(rss)
     value = neg_log(rss, noise_log_det + volume, problem.dof, variance)

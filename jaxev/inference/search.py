@@ -24,7 +24,7 @@ from jaxev.inference.projected import projected
 from jaxev.inference.scan import KEPT
 from jaxev.inference.space import Space
 from jaxev.kernels.projection import project
-from jaxev.kernels.small import replace_if, select, varying
+from jaxev.kernels.small import diagonal, replace_if, select, varying
 from jaxev.model.problem import Problem
 
 _TOLERANCE, _STEPS, _SWEEPS = 0.1, 40, 6
@@ -108,8 +108,8 @@ def search(
 
         candidates = jax.vmap(lambda z: columns(z, found[0].columns(problem.model)[0]))(openings)
         rows = candidates.reshape(-1, candidates.shape[-1])
-        left = jnp.concatenate(project([columns(z, unplaced(problem))], [rows], coarse=True).outside)
-        return jnp.sum(left.reshape(candidates.shape) ** 2, (1, 2)) > jnp.sum(candidates**2, (1, 2)) / 2
+        left = diagonal(project([columns(z, unplaced(problem))], [rows], coarse=True).products)
+        return jnp.sum(left.reshape(len(candidates), -1), 1) > jnp.sum(candidates**2, (1, 2)) / 2
 
     def restart(state: tuple[Array, Array, _Run]) -> tuple[Array, Array, _Run]:
         turn, untried, best = state

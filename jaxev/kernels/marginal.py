@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from jaxev.kernels.projection import Blocks, combine, count, gram, inflation, inner, project
+from jaxev.kernels.projection import Blocks, combine, count, inflation, inner, project
 from jaxev.kernels.small import diagonal, epsilon, matmul, square_root
 from jaxev.kernels.tall import is_tall, shorten_rows
 
@@ -118,27 +118,27 @@ def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = Fals
     """Regress the others on the columns; with `own` and a Gaussian prior, the columns too, ahead of them."""
     flat = flat_mask(priors)
     if flat.all():
-        factor, root, inside, outside = project(columns, others, coarse=coarse)
+        factor, root, inside, products = project(columns, others, coarse=coarse)
         norms = jnp.sqrt(jnp.sum(factor**2, axis=0))
-        return _regression(factor, root, root, inside, gram(outside), norms)
+        return _regression(factor, root, root, inside, products, norms)
 
     design, targets = jnp.concatenate(columns), jnp.concatenate(others)
     products = jnp.zeros((count(others),) * 2, design.dtype)
     if design.shape[1] > len(flat) + 1:
-        factor, _, targets, outside = project(columns, others, coarse=coarse)
-        design, products = factor.T, gram(outside)
+        factor, _, targets, products = project(columns, others, coarse=coarse)
+        design = factor.T
     if own:
         targets, products = jnp.concatenate([design, targets]), jnp.pad(products, (len(flat), 0))
     roots = [prior.root for prior in priors]
     units = np.eye(len(flat), dtype=design.dtype)[:, ~flat]
-    factor, inverse, inside, outside = project(
+    factor, inverse, inside, left = project(
         [jnp.concatenate([units, times(roots, design.T).T], axis=1)],
         [jnp.pad(targets, ((0, 0), (units.shape[1], 0)))],
         coarse=coarse,
     )
     root = times([root.T for root in roots], inverse.T).T
     norms = jnp.sqrt(jnp.sum(design**2, axis=1))
-    return _regression(factor, inverse, root, inside, products + gram(outside), norms)
+    return _regression(factor, inverse, root, inside, products + left, norms)
 
 
 def _regression(factor: Array, inverse: Array, root: Array, inside: Array, products: Array, norms: Array) -> Regression:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from jaxev.kernels.small import diagonal, epsilon, invert_upper, matmul, reciprocal, replace_if
 
@@ -28,8 +29,8 @@ class Projection(NamedTuple):
     """R⁻¹, in which a column of zeros has the coefficient zero."""
     inside: Array
     """Qᵀv for each other vector v: (E, M)."""
-    outside: Blocks
-    """v − QQᵀv for each other vector."""
+    products: Array
+    """The inner products among their residuals v − QQᵀv: (E, E)."""
 
 
 def count(blocks: Blocks) -> int:
@@ -43,6 +44,18 @@ def vectors(blocks: Blocks) -> list[Array]:
 def inner(a: Array, b: Array) -> Array:
     """The inner product of each row of `a` with each row of `b`."""
     return lax.dot_general(a, b, (((1,), (1,)), ((), ())), precision="highest")
+
+
+@custom_vmap
+def along(rows: Array, vector: Array) -> Array:
+    """The inner product of each row with one vector. Not for reverse-mode derivatives."""
+    return inner(vector[None], rows)[0]
+
+
+@along.def_vmap
+def _along_lanes(size: int, batched: list[bool], rows: Array, vectors: Array) -> tuple[Array, bool]:
+    """Rows common to all lanes make one matrix product. A batch of matrix–vector products would be a scalar loop."""
+    return jnp.sum(rows * vectors[..., None, :], axis=-1) if batched[0] else inner(vectors, rows), True
 
 
 def gram(blocks: Blocks) -> Array:
@@ -73,14 +86,18 @@ def project(columns: Blocks, others: Blocks, *, coarse: bool = False) -> Project
     """Factor the columns and project the others on them; if `coarse`, to a few digits. Not differentiable."""
     if not count(columns):
         empty = jnp.zeros((0, 0), others[0].dtype)
-        return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), others)
+        return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), gram(others))
     if count(columns) + count(others) <= _FEW:
         return _gram_schmidt(vectors(columns), vectors(others))
-    design, targets = jnp.concatenate(columns), jnp.concatenate(others)
-    quick = _cholesky(design, targets)
+    quick = _cholesky(columns, others, coarse)
     worst = jnp.where(diagonal(quick.factor) == 0, 1, inflation(quick.factor, quick.inverse))
-    limit = epsilon(design) ** -0.65 if coarse else _SAFE_INFLATION
-    return replace_if(~jnp.all(worst < limit), _householder, quick, design, targets)
+    limit = _tolerable(worst, coarse)
+    return replace_if(~jnp.all(worst < limit), _householder, quick, columns, others)
+
+
+def _tolerable(like: Array, coarse: bool) -> float:
+    """The factor by which inner products may amplify rounding."""
+    return epsilon(like) ** -0.65 if coarse else _SAFE_INFLATION
 
 
 def _gram_schmidt(columns: list[Array], others: list[Array]) -> Projection:
@@ -97,23 +114,57 @@ def _gram_schmidt(columns: list[Array], others: list[Array]) -> Projection:
         table.append(jnp.stack([jnp.zeros_like(square)] * k + [square, *products]) * jnp.sqrt(scale))
     factor = jnp.stack([row[:size] for row in table])
     inside = jnp.stack([row[size:] for row in table], axis=1)
-    return Projection(factor, invert_upper(factor), inside, [vector[None] for vector in remaining])
+    return Projection(factor, invert_upper(factor), inside, gram([vector[None] for vector in remaining]))
 
 
-def _cholesky(design: Array, targets: Array) -> Projection:
-    products = inner(design, design)
+def _cholesky(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
+    size, length = count(columns), columns[0].shape[1]
+    if count(others) > 1 and length > 4 * (size + count(others)):
+        return _from_one_product(columns, others, coarse)
+    design, targets = jnp.concatenate(columns), jnp.concatenate(others)
+    factor, inverse = _factor(inner(design, design))
+    if len(targets) > 1:
+        inside = matmul(inner(targets, design), inverse)
+        return Projection(factor, inverse, inside, gram([targets - matmul(inner(inside, inverse), design)]))
+    inside = matmul(along(design, targets[0]), inverse)
+    residual = targets[0] - combine(matmul(inverse, inside), [design])
+    # For y alone it costs little to project the residual again, which makes θ as accurate as a QR does.
+    inside += matmul(along(design, residual), inverse)
+    return Projection(factor, inverse, inside[None], gram([residual[None]]))
+
+
+def _factor(products: Array) -> tuple[Array, Array]:
+    """R and its inverse."""
     empty = diagonal(products) == 0
     factor = lax.linalg.cholesky(products + jnp.diag(empty), symmetrize_input=False).T * ~empty
-    inverse = invert_upper(factor)
-    inside = matmul(inner(targets, design), inverse)
-    outside = targets - matmul(inner(inside, inverse), design)
-    if len(targets) == 1:
-        # For y alone it costs little to project the residual again, which makes θ as accurate as a QR does.
-        inside += matmul(inner(outside, design), inverse)
-    return Projection(factor, inverse, inside, [outside])
+    return factor, invert_upper(factor)
 
 
-def _householder(design: Array, targets: Array) -> Projection:
+def _from_one_product(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
+    """Only the last vector, y, has its residual formed, unless the products of the rest lose too many digits."""
+    size, stacked = count(columns), jnp.concatenate([*columns, *others])
+    table = gram([stacked])
+    factor, inverse = _factor(table[:size, :size])
+    inside = matmul(table[size:, :size], inverse)
+    coefficients = inner(inside, inverse)
+    residual = stacked[-1] - combine(coefficients[-1], [stacked[:size]])
+    pull = along(stacked, residual)
+    again = matmul(pull[:size], inverse)
+    last = jnp.append(pull[size:-1] - matmul(inside[:-1], again), jnp.sum(residual**2))
+    products = (table[size:, size:] - inner(inside, inside)).at[-1].set(last).at[:, -1].set(last)
+
+    def of_residuals(coefficients: Array, stacked: Array) -> Array:
+        return gram([stacked[size:] - matmul(coefficients, stacked[:size])])
+
+    lengths = jnp.sqrt(diagonal(table))
+    cancelled = (lengths[size:] + matmul(jnp.abs(coefficients), lengths[:size])) ** 2
+    lossy = jnp.any((cancelled > _tolerable(table, coarse) * diagonal(products))[:-1])
+    products = replace_if(lossy, of_residuals, products, coefficients, stacked)
+    return Projection(factor, inverse, inside.at[-1].add(again), products)
+
+
+def _householder(columns: Blocks, others: Blocks) -> Projection:
+    design, targets = jnp.concatenate(columns), jnp.concatenate(others)
     # Each column of zeros gets a row of its own, lest it claim a direction of the data.
     # The extra rows also make the factor square when there are more columns than rows.
     length = design.shape[1]
@@ -122,4 +173,4 @@ def _householder(design: Array, targets: Array) -> Projection:
     signs = jnp.where(diagonal(factor) < 0, -1, 1) * ~empty
     factor, basis = factor * signs[:, None] * ~empty, basis[:length] * signs
     inside = matmul(targets, basis)
-    return Projection(factor, invert_upper(factor), inside, [targets - inner(inside, basis)])
+    return Projection(factor, invert_upper(factor), inside, gram([targets - inner(inside, basis)]))

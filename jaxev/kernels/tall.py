@@ -26,8 +26,8 @@ def is_tall(rows: int, width: int) -> bool:
 
 def shorten(columns: Blocks, y: Array) -> Array:
     """M + 1 vectors of length M + 1, with the inner products of the columns and y. Not differentiable."""
-    factor, _, inside, outside = project(columns, [y[None]])
-    return jnp.concatenate([jnp.pad(factor.T, ((0, 0), (0, 1))), jnp.append(inside, jnp.sqrt(gram(outside)))[None]])
+    factor, _, inside, products = project(columns, [y[None]])
+    return jnp.concatenate([jnp.pad(factor.T, ((0, 0), (0, 1))), jnp.append(inside, jnp.sqrt(products))[None]])
 
 
 def fold_rows(step: Callable[[T, Array, Array], T], state: T, rows: int, size: int) -> T:

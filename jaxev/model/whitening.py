@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxev.kernels.projection import inner
+from jaxev.kernels.projection import along, inner
 from jaxev.kernels.small import diagonal, invert_positive, matmul
 from jaxev.model.part import Part
 
@@ -65,7 +65,7 @@ class Independent(Whitening):
         candidates = jnp.where(finite, candidates, jnp.finfo(candidates.dtype).max ** 0.25)
         weights = self.whiten(jnp.ones((1, length), candidates.dtype))
         cross = inner(whitened * weights, candidates.reshape(-1, length))
-        own = inner(weights**2, (candidates[:, :, None] * candidates[:, None]).reshape(-1, length))
+        own = along((candidates[:, :, None] * candidates[:, None]).reshape(-1, length), weights[0] ** 2)
         return cross.reshape(-1, count, width), own.reshape(count, width, width)
 
 
