@@ -22,7 +22,9 @@ _DATA = {"fmt": ".", "color": "0.45", "markersize": 4, "elinewidth": 0.6, "zorde
 _GUIDE = {"color": "0.45", "linewidth": 0.8}
 
 
-def plot_fit(fit: Fit, ax: Any, x: Any, grid: Any, level: float, components: bool, residuals: bool) -> Any:
+def plot_fit(
+    fit: Fit, ax: Any, x: Any, grid: Any, fold: float | None, level: float, components: bool, residuals: bool
+) -> Any:
     if fit._data.total != 1:
         raise ValueError(f"this is a batch of shape {fit.shape}: index it to plot one fit, or use plot_map")
     if not 0 < level < 1:
@@ -30,8 +32,16 @@ def plot_fit(fit: Fit, ax: Any, x: Any, grid: Any, level: float, components: boo
     fit = fit[(0,) * len(fit.shape)] if fit.shape else fit
     fitted = Fitted.at_data(fit._data, fit._estimate)
     name, places, joined = _places(fitted, x)
-    along, shown = _curve_places(fitted, places, grid, own_axis=x is not None)
-    (y, yerr), curve, order = fitted.observed(), shown.curve(), np.argsort(along)
+    along, shown = _curve_places(fitted, places, grid, own_axis=x is not None or fold is not None)
+    if fold is not None:
+        if not 0 < fold < np.inf:
+            raise ValueError(f"fold must be a positive period, not {fold}")
+        name, along = "phase", numeric(places, "x") / fold % 1
+        places = along
+    (y, yerr), curve = fitted.observed(), shown.curve()
+    if grid is None and joined and _is_aliased(along, curve.mean):
+        along, shown, curve, joined = places, fitted, fitted.curve(), False
+    order = np.argsort(along)
 
     ax = _axes(ax)
     ax.errorbar(places, y, None if yerr is None else np.abs(yerr), label="data", **_DATA)
@@ -41,7 +51,7 @@ def plot_fit(fit: Fit, ax: Any, x: Any, grid: Any, level: float, components: boo
         band = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0, "label": f"{100 * level:g}% band"}
         ax.fill_between(along[order], mean - reach, mean + reach, **band)
         parts = shown.components() if components else []
-        for label, part in parts if len(parts) + fitted.has_process > 1 else []:
+        for label, part in parts:
             ax.plot(
                 along[order], part[order], "--", linewidth=1, label=label if len(parts) <= _NAMED_COMPONENTS else None
             )
@@ -86,6 +96,13 @@ def _curve_places(fitted: Fitted, places: np.ndarray, grid: Any, own_axis: bool)
         grid = np.concatenate([following, np.linspace(following[0], following[-1], 2 * _GRID)])
     grid = np.ravel(numeric(grid, "grid"))
     return grid, fitted.at(abscissa.as_x(grid), len(grid))
+
+
+def _is_aliased(along: np.ndarray, values: np.ndarray) -> bool:
+    """Whether neighbours are hardly more alike than any two points, so that a line through them would be false."""
+    values = values[np.argsort(along)]
+    values = values[np.isfinite(values)]
+    return len(values) > 64 and bool(np.mean(np.diff(values, 2) ** 2) > np.var(values) + 1e-24 * np.mean(values**2))
 
 
 def plot_map(fit: Fit, name: str, ax: Any, only_ok: bool, options: dict[str, Any]) -> Any:

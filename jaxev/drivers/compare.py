@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxev.drivers.comparable import require_comparable
-from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration
+from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration, integrate_all
 from jaxev.drivers.export import dataset, frame, plots, status_names, variables
 from jaxev.drivers.fit import warn_of_failures
 from jaxev.drivers.labels import Labels
@@ -168,7 +168,8 @@ def compare(
     priors = _prior_weights(list(models), prior_weights)
     integrations = {name: Integration(model, x, y, yerr=yerr, batched_x=batched_x) for name, model in models.items()}
     require_comparable(dict(models), integrations)
-    evidences = {name: one.run(seed, tolerance, _DRAWS).evidence for name, one in integrations.items()}
+    integrate_all(integrations.values(), seed, tolerance, _DRAWS)
+    evidences = {name: one.evidence for name, one in integrations.items()}
     weights = model_weights(np.array([found.log_value for found in evidences.values()]), priors)
     failed = [name for name, found in evidences.items() if not np.all(found.ok)]
     statuses = np.array([found.status for found in evidences.values()])

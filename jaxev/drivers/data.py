@@ -60,6 +60,15 @@ class Data:
         return Labels(self.shape, self.y_labels)
 
     @property
+    def column_labels(self) -> list[str]:
+        """The term, and the component, of each column of Φ."""
+        return [
+            f"{name}[{column // block.width}]" if block.count > 1 else name
+            for block, name in zip(self.binding.model.blocks, self.term_names, strict=True)
+            for column in range(block.size)
+        ]
+
+    @property
     def has_gaps(self) -> bool:
         """Whether y has a NaN. It is read a part at a time."""
         step = max(_READ_POINTS // self.binding.rows, 1)

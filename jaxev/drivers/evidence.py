@@ -1,6 +1,8 @@
 """`evidence`: the likelihood integrated over θ and over the free parameters."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import jax
@@ -166,31 +168,40 @@ class Integration:
         return "fake evidence" if kind == "evidence" and improper_parameters(self.model) else kind
 
     def run(self, seed: int, tolerance: float, kept: int) -> "Integration":
-        extra = np.int64(whole(seed, "seed")), budget_of(tolerance, kept)
-        with jax.enable_x64(True), progress_bar(self.data.total, "integrals") as progress:
-            surveying = Survey(self.data)
-            grids = surveying.run()
-            # About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile.
-            counts = [
-                grid.candidates.min() / (1 if grid.cells.shape[-1] == 1 else 16)
-                for grid in grids
-                if grid.candidates.size
-            ]
-            bins = 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
-            data, plan = surveying.attach(grids), Plan(kept, self.lanes)
-            finding = Stage(_find_modes, data, None, bins)
-            sampling = Stage(_sample, data.with_own(state=finding.job.blank()), extra, plan)
+        integrate_all([self], seed, tolerance, kept)
+        return self
+
+    def _steps(self, extra: tuple, kept: int) -> Iterator[None]:
+        """The work, with a pause after each compiler that it starts."""
+        surveying = Survey(self.data)
+        yield
+        grids = surveying.run()
+        # About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile.
+        counts = [g.candidates.min() / (1 if g.cells.shape[-1] == 1 else 16) for g in grids if g.candidates.size]
+        bins = 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
+        data, plan = surveying.attach(grids), Plan(kept, self.lanes)
+        finding = Stage(_find_modes, data, None, bins)
+        sampling = Stage(_sample, data.with_own(state=finding.job.blank()), extra, plan)
+        yield
+        with progress_bar(data.total, "integrals") as progress:
             data = data.with_own(state=finding.run(data))
             outcome, modes = sampling.run(data, progress)
-            tempered = (outcome.status == Status.NOT_CONVERGED) & bool(self.model.layout.size)
-            if tempered.any():
-                hard = data.with_own(state=modes)[np.flatnonzero(tempered)]
-                for whole_, part in zip(outcome, Stage(_temper, hard, extra, plan).run(hard), strict=True):
-                    whole_[tempered] = part
+        tempered = (outcome.status == Status.NOT_CONVERGED) & bool(self.model.layout.size)
+        if tempered.any():
+            hard = data.with_own(state=modes)[np.flatnonzero(tempered)]
+            for whole_, part in zip(outcome, Stage(_temper, hard, extra, plan).run(hard), strict=True):
+                whole_[tempered] = part
         self.outcome = outcome
-        found = Evidence.of(outcome, tempered, self.data.shape, self.kind, has_poles(self.model))
-        self.evidence = replace(found, _y_labels=self.data.y_labels)
-        return self
+        found = Evidence.of(outcome, tempered, data.shape, self.kind, has_poles(self.model))
+        self.evidence = replace(found, _y_labels=data.y_labels)
+
+
+def integrate_all(integrations: Iterable[Integration], seed: int, tolerance: float, kept: int) -> None:
+    """They take turns, so that their programs compile side by side."""
+    extra = np.int64(whole(seed, "seed")), budget_of(tolerance, kept)
+    with jax.enable_x64(True):
+        for _ in zip_longest(*(integration._steps(extra, kept) for integration in integrations)):
+            pass
 
 
 def _find_modes(problem: Problem, arrays: Arrays, _: None, bins: int) -> Modes:

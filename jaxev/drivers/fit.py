@@ -31,7 +31,7 @@ def fit(
     *,
     yerr: Any = None,
     init: dict[str, Any] | None = None,
-    criterion: str = "integrated",
+    criterion: str | None = None,
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
     batched_x: bool = False,
@@ -49,6 +49,8 @@ def fit(
         init: Starts by name, each optionally with y's batch axes in front.
         criterion: "integrated" minimises −log S (Eq. 44), −log Z (Eq. 60) or a fake evidence, as the
             priors imply. "profile" maximises over the flat coefficients instead: least squares.
+            The default is "integrated", but with `shared` basis parameters it leaves out the flat columns'
+            determinant, whose pull on them would add up over the data sets to a bias.
         optimizer: Any optax optimiser, in place of the damped Newton method.
         max_steps: The most steps of the local optimiser: 500 by default, or 5000 with `optimizer`.
         batched_x: Whether each array of x has y's batch axes in front.
@@ -78,6 +80,7 @@ def fit_quietly(
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
     shared: Any = False,
+    criterion: str | None = None,
     progress: tqdm | None = None,
     lone: bool = True,
     dtype: Any = None,
@@ -88,10 +91,11 @@ def fit_quietly(
         raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}")
     names = () if isinstance(shared, bool) else (shared,) if isinstance(shared, str) else tuple(shared)
     with jax.enable_x64(True):
-        data = prepare(model, x, y, concentrate="sigma" not in names, order=1, **options).concrete(
-            "fit", float_type(dtype)
-        )
-        method = Method(optimizer, _shared(data.binding.model, names, shared is True))
+        options |= {"criterion": "integrated" if criterion is None else criterion, "concentrate": "sigma" not in names}
+        data = prepare(model, x, y, order=1, **options).concrete("fit", float_type(dtype))
+        names = _shared(data.binding.model, names, shared is True)
+        moved = any(ref.name in names for block in data.binding.model.filled if block.prior.flat for ref in block.refs)
+        method = Method(optimizer, names, unpenalised=criterion is None and moved and data.total > 1)
         steps = step_limit(data.binding.model, method, max_steps)
         with progress_bar(data.total, "fits") if progress is None else nullcontext(progress) as bar:
             return Fit(data, run_fit(data, method, steps, bar, lone))

@@ -51,17 +51,20 @@ class Fitted(NamedTuple):
         return predict_inputs(self.data, self.estimate, self.inputs, (None, None), request, self.has_process)
 
     def components(self) -> list[tuple[str, np.ndarray]]:
-        """Each component of each term, with its name, where they add up to the curve."""
+        """Each of several components, with its name. Those with free parameters stand on the sum of the rest."""
         model = self.data.binding.model
         if getattr(model.noise, "link", "identity") != "identity" or not model.size:
             return []
         with jax.enable_x64(True):
             columns = map_batch(_columns, (model, self.inputs.terms), self.estimate.params, self.rows)[0]
-        weighted, found = self.estimate.theta[0][:, None] * columns, []
-        for block, label, offset in zip(model.blocks, self.data.term_names, model.offsets, strict=False):
-            parts = weighted[offset : offset + block.size].reshape(block.count, block.width, self.rows).sum(axis=1)
-            found += [(f"{label}[{i}]" if block.count > 1 else label, part) for i, part in enumerate(parts)]
-        return found
+        weighted, labels = self.estimate.theta[0][:, None] * columns, np.array(self.data.column_labels)
+        moving = np.repeat([bool(block.refs) for block in model.blocks], np.diff(model.offsets))
+        baseline = np.sum(weighted[~moving], axis=0)
+        firsts = [
+            o + i * b.width for b, o in zip(model.blocks, model.offsets, strict=False) for i in range(b.count) if b.size
+        ]
+        parts = np.add.reduceat(weighted, firsts) + moving[firsts, None] * baseline
+        return list(zip(labels[firsts].tolist(), parts, strict=True)) if len(parts) + self.has_process > 1 else []
 
 
 def _columns(common: tuple, params: jax.Array, rows: int) -> jax.Array:

@@ -11,7 +11,7 @@ from jaxev.drivers.data import DENSE_COPIES, Arrays, Data
 from jaxev.drivers.labels import Labels, points_last
 from jaxev.drivers.stored import StoredRows, is_stored
 from jaxev.drivers.values import array_library, flat_start
-from jaxev.model.arrays import numeric, numeric_tree, row_count
+from jaxev.model.arrays import is_table, numeric, numeric_tree, row_count
 from jaxev.model.binding import Binding, bind
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role
@@ -30,6 +30,7 @@ def prepare(
     with_starts: bool = True,
     **binding_options: Any,
 ) -> Data:
+    _require_one_unit(y, yerr)
     x, y, yerr, labels = points_last(x, y, yerr, batched_x)
     y = y if is_stored(y) else numeric(y, "y")
     if len(y.shape) == 2 and y.shape[1] == 1 < y.shape[0] and not batched_x and _length(x) == y.shape[0]:
@@ -75,6 +76,13 @@ def prepare(
     names = tuple(term.label.strip("'") for term in model.terms)
     abscissa = find_abscissa(model, binding, x, shape if batched_x else ())
     return Data(binding, shape, common, batched, names, abscissa, labels)
+
+
+def _require_one_unit(y: Any, yerr: Any) -> None:
+    """Astropy's and Pint's quantities, and xarray's attribute, lose their units on the way to an array."""
+    ours, theirs = (None if is_table(v) else getattr(v, "unit", getattr(v, "units", None)) for v in (y, yerr))
+    if ours is not None and theirs is not None and np.ndim(ours) == 0 and ours != theirs:
+        raise ValueError(f"y is in {ours}, but yerr is in {theirs}: convert one to the other's unit")
 
 
 def _length(x: Any) -> int | None:

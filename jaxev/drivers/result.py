@@ -138,7 +138,7 @@ class Fit(Tabulated):
         model, estimate = self._data.binding.model, self._estimate
         factor = np.full(len(estimate.points), ndtri((1 + level) / 2))
         if model.noise_is_free:
-            dof = (estimate.points - (0 if model.profile else model.flat)) / estimate.inflation
+            dof = (estimate.points - model.spent) / estimate.inflation
             distinct, which = np.unique(dof, return_inverse=True)
             factor = stdtrit(distinct, (1 + level) / 2)[which]
         theta_stderr = self.theta_stderr.reshape(estimate.theta.shape)
@@ -213,6 +213,7 @@ class Fit(Tabulated):
         ax: Any = None,
         x: Any = None,
         grid: Any = None,
+        fold: float | None = None,
         level: float = 0.95,
         components: bool = True,
         residuals: bool = True,
@@ -223,12 +224,15 @@ class Fit(Tabulated):
             ax: The matplotlib axes; by default those of a new figure.
             x: Where to put each point along the horizontal axis; by default the column of x that the model reads.
             grid: Values of that column at which to draw the curve. By default it is drawn at the data,
-                and also between them if every term is `pointwise`.
+                and also between them if every term is `pointwise`. A curve that varies too fast for that
+                is drawn as a mark at each point.
+            fold: A period, to draw the data and the curve against phase.
             level: The probability within the band, which is that of the curve and not of new points.
             components: Whether to draw each term, and each of its `count` components, if there are several.
+                Those with free parameters stand on the sum of those without: peaks on their baseline.
             residuals: Whether to give the lower part of the axes to the residuals.
         """
-        return plots().plot_fit(self, ax, x, grid, level, components, residuals)
+        return plots().plot_fit(self, ax, x, grid, fold, level, components, residuals)
 
     def plot_map(self, name: str, *, ax: Any = None, only_ok: bool = True, **options: Any) -> Any:
         """Draw one number of each fit over a batch with two axes, such as an image. Returns the axes.
@@ -261,14 +265,15 @@ class Fit(Tabulated):
         estimate, counts = self._estimate, self.counts
         values = np.concatenate([estimate.theta, estimate.params], axis=1)[:, : len(self.names)]
         errors = np.concatenate([self.theta_stderr.reshape(estimate.theta.shape), self._errors], axis=1)
+        of_terms = {"term": self._data.column_labels + [""] * (values.shape[1] - estimate.theta.shape[1])}
         notes = [f"{status.name}: {status.message}" for status, count in counts.items() if count and not status.ok]
         if not self.shape:
             title = f"Fit by {self.kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
-            return Table(title, self.names, {"value": values[0], "stderr": errors[0]}, notes)
+            return Table(title, self.names, {"value": values[0], "stderr": errors[0]} | of_terms, notes)
         tally = ", ".join(f"{count} {status.name}" for status, count in counts.items() if count)
         title, usable = f"Fit of {self.shape} data sets by {self.kind}: {tally}", np.isfinite(estimate.cost)
         if not usable.any():
             return Table(title, notes=notes)
         median, low, high = np.percentile(values[usable], [50, 16, 84], axis=0)
         columns = {"median": median, "16%": low, "84%": high, "median stderr": np.median(errors[usable], axis=0)}
-        return Table(title, self.names, columns, notes)
+        return Table(title, self.names, columns | of_terms, notes)

@@ -39,6 +39,8 @@ class Method:
     """The parameters common to the lanes of a `vmap` over `pool.AXIS`."""
     held: tuple[int, ...] = ()
     """The entries that stay at their starts."""
+    unpenalised: bool = False
+    """Whether to tune without the flat columns' determinant, though with the degrees of freedom that they take."""
 
 
 class Optimum(NamedTuple):
@@ -84,6 +86,8 @@ def refine(
     problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method, allowance: Allowance = None
 ) -> Optimum:
     """From the basin to the optimum of the model's own cost."""
+    if method.unpenalised:
+        problem = problem._replace(model=problem.model.replace(profile=True, restricted=True))
     model, layout = problem.model, problem.model.layout
     problem = problem.compress(model.values(start))
     shared, pool = shared_entries(model, method), pool_of(problem, method)

@@ -44,7 +44,8 @@ _MESSAGES = {
     ),
     Status.DEGENERATE: (
         "The data do not determine the model: columns merged or vanished (a pole of S), or a parameter has no "
-        "effect of its own. Use fewer components, bounds that separate them, or a proper prior."
+        "effect of its own. Use fewer components, bounds that separate them, or a proper prior; and measure x "
+        "from an origin near the data."
     ),
     Status.NOT_CONVERGED: (
         "The optimiser ran out of steps, the model is not finite at the start, or the bounds hold more optima "

@@ -125,7 +125,8 @@ def _cholesky(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
     factor, inverse = _factor(inner(design, design))
     if len(targets) > 1:
         inside = matmul(inner(targets, design), inverse)
-        return Projection(factor, inverse, inside, gram([targets - matmul(inner(inside, inverse), design)]))
+        outside = targets - matmul(inner(inside, inverse), design)
+        return Projection(factor, inverse, inside, inner(outside, outside))
     inside = matmul(along(design, targets[0]), inverse)
     residual = targets[0] - combine(matmul(inverse, inside), [design])
     # For y alone it costs little to project the residual again, which makes θ as accurate as a QR does.
@@ -143,7 +144,7 @@ def _factor(products: Array) -> tuple[Array, Array]:
 def _from_one_product(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
     """Only the last vector, y, has its residual formed, unless the products of the rest lose too many digits."""
     size, stacked = count(columns), jnp.concatenate([*columns, *others])
-    table = gram([stacked])
+    table = inner(stacked, stacked)
     factor, inverse = _factor(table[:size, :size])
     inside = matmul(table[size:, :size], inverse)
     coefficients = inner(inside, inverse)
@@ -154,7 +155,8 @@ def _from_one_product(columns: Blocks, others: Blocks, coarse: bool) -> Projecti
     products = (table[size:, size:] - inner(inside, inside)).at[-1].set(last).at[:, -1].set(last)
 
     def of_residuals(coefficients: Array, stacked: Array) -> Array:
-        return gram([stacked[size:] - matmul(coefficients, stacked[:size])])
+        outside = stacked[size:] - matmul(coefficients, stacked[:size])
+        return inner(outside, outside)
 
     lengths = jnp.sqrt(diagonal(table))
     cancelled = (lengths[size:] + matmul(jnp.abs(coefficients), lengths[:size])) ** 2
@@ -173,4 +175,5 @@ def _householder(columns: Blocks, others: Blocks) -> Projection:
     signs = jnp.where(diagonal(factor) < 0, -1, 1) * ~empty
     factor, basis = factor * signs[:, None] * ~empty, basis[:length] * signs
     inside = matmul(targets, basis)
-    return Projection(factor, invert_upper(factor), inside, gram([targets - inner(inside, basis)]))
+    outside = targets - inner(inside, basis)
+    return Projection(factor, invert_upper(factor), inside, inner(outside, outside))

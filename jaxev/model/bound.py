@@ -26,11 +26,12 @@ class BoundModel(Part):
         low, high: Their bounds, with scales squared.
         level_bounds: The bounds of σ², when its optimum has a closed form and it is not in the layout.
         profile: Whether flat coefficients are maximised over, not integrated.
+        restricted: Whether they take their degrees of freedom from the noise even so.
         integrating: Whether that σ is integrated under 1/σ, not maximised over.
         order: Up to which order the cost must have exact derivatives, where that takes extra work.
     """
 
-    profile = integrating = False
+    profile = restricted = integrating = False
     order = 2
 
     def __init__(
@@ -65,6 +66,11 @@ class BoundModel(Part):
     @property
     def flat(self) -> int:
         return sum(block.prior.flat for block in self.filled)
+
+    @property
+    def spent(self) -> int:
+        """The degrees of freedom that the cost takes from the noise."""
+        return 0 if self.profile and not self.restricted else self.flat
 
     @property
     def known(self) -> np.ndarray:

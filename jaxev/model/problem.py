@@ -81,7 +81,7 @@ class Problem(NamedTuple):
 
     @property
     def dof(self) -> Array:
-        return self.points - (0 if self.model.profile else self.model.flat)
+        return self.points - self.model.spent
 
     @property
     def is_tall(self) -> bool:

@@ -86,3 +86,11 @@ def test_counting_lifetimes():
         [5 + 3000 * np.exp(-X / 1.2), 5 + 3000 * np.exp(-X / 0.4) + 1000 * np.exp(-X / 2)]
     )
     assert list(compare({1: decays(1), 2: decays(2)}, X, y, prior_weights=[1, 1 / 2], tolerance=0.03).best) == [1, 2]
+
+
+def test_a_pixel_without_a_decay_has_no_lifetime():
+    t = np.linspace(0, 10, 50)
+    model = Model(terms.constant(), terms.decays(lifetime=Free(0.1, 10, log=True)), noise=Poisson("identity"))
+    with pytest.warns(FitWarning, match="2 DEGENERATE"):
+        result = fit(model, t, [0 * t, 0 * t + 7, 7 + 30 * np.exp(-t / 2)])
+    assert list(result.ok) == [False, False, True]

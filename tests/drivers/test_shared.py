@@ -6,7 +6,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 from jaxev import FitWarning, Free, Model, Status, cost, fit, terms
-from jaxev.noise import White
+from jaxev.noise import Poisson, White
 from jaxev.priors import Gaussian
 
 T = np.linspace(0, 10, 60)
@@ -18,7 +18,7 @@ def test_global_lifetimes_with_a_noise_level_each():
     y = RNG.uniform(1, 3, (20, 2)) @ np.exp(-T / [[0.8], [4]]) + RNG.uniform(0.02, 0.2, (20, 1)) * RNG.normal(
         size=(20, 60)
     )
-    result = fit(model, T, y, shared=True)
+    result = fit(model, T, y, shared=True, criterion="integrated")
 
     def total(lifetimes):
         return sum(cost(model, {"lifetime": lifetimes}, T, row) for row in y)
@@ -29,9 +29,21 @@ def test_global_lifetimes_with_a_noise_level_each():
     assert np.ptp(result.params["sigma"]) > 0.05
 
     with pytest.warns(FitWarning, match="1 INVALID_DATA"):
-        padded = fit(model, T, np.vstack([y, T * np.nan, 0 * T]), shared=True)
+        padded = fit(model, T, np.vstack([y, T * np.nan, 0 * T]), shared=True, criterion="integrated")
     assert_allclose(padded.params["lifetime"][0], best.x, rtol=1e-5)
     assert list(padded.status[-3:]) == [Status.OK, Status.INVALID_DATA, Status.EXACT_FIT]
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_global_fit_of_many_weak_curves_is_unbiased(counts):
+    rng, mean = np.random.default_rng(0), 10 * np.exp(-T / 2) + 1
+    y = rng.poisson(mean, (2000, 60)) if counts else mean + 2 * rng.normal(size=(2000, 60))
+    decay = terms.decays(lifetime=Free(0.1, 20, log=True, init=1))
+    model = Model(terms.constant(), decay, noise=Poisson("identity") if counts else White())
+    result = fit(model, T, y, shared=True if counts else ["lifetime", "sigma"])[0]
+    for name, truth in ({"lifetime": 2} if counts else {"lifetime": 2, "sigma": 2}).items():
+        assert abs(result.params[name] - truth) < 3 * result.stderr[name] < 0.05
+    assert result.cost == pytest.approx(cost(model, result.params, T, y[0]))
 
 
 def test_a_shared_width_beside_own_centres():
