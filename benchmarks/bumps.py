@@ -1,11 +1,13 @@
 """2000 fits of two bumps to 200 points, beside Optimistix and SciPy: python benchmarks/bumps.py"""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
-import lineax
 import numpy as np
 import optimistix
-from harness import fastest, main, race, report, threaded
+from harness import main, race, report
+from peers import batched_at_its_best, least_squares
 from scipy.optimize import curve_fit, leastsq
 
 import jaxev
@@ -40,24 +42,8 @@ def ours(model, y, **options):
     return result.params["center"], result.stderr, result.theta_stderr
 
 
-def optimistix_fit(solver):
-    def one(start, y):
-        return optimistix.least_squares(lambda p, y: curve(smooth, p, jnp) - y, solver, start, y, throw=False).value
-
-    return one
-
-
-def optimistix_at_its_best(starts, y):
-    one = optimistix_fit(optimistix.GaussNewton(1e-6, 1e-6, linear_solver=lineax.Normal(lineax.Cholesky())))
-
-    def setting(chunk, width):
-        run = jax.jit(
-            lambda *arrays: jax.lax.map(lambda pair: one(*pair), arrays, batch_size=chunk),
-            compiler_options={"xla_cpu_prefer_vector_width": width},
-        )
-        return lambda: threaded(run, starts, y)
-
-    return fastest({(chunk, width): setting(chunk, width) for chunk in (8, 20, 40) for width in (256, 512)})
+def optimistix_fit(start, y, **options):
+    return least_squares(lambda p, y: curve(smooth, p, jnp) - y, start, y, **options)
 
 
 def quality_of(model, y):
@@ -74,11 +60,11 @@ def quality_of(model, y):
 
 def smooth_bumps():
     model, y, starts = problem(smooth)
-    documented = jax.jit(jax.vmap(optimistix_fit(optimistix.LevenbergMarquardt(1e-6, 1e-6))))
+    documented = jax.jit(jax.vmap(partial(optimistix_fit, solver=optimistix.LevenbergMarquardt(1e-6, 1e-6))))
     as_documented = {"Optimistix as documented": lambda: documented(starts, y)}
     contenders = {
         "jaxev": lambda: ours(model, y, init={"center": starts[:, :2]}),
-        "Optimistix at its best": optimistix_at_its_best(starts, y),
+        "Optimistix at its best": batched_at_its_best(optimistix_fit, starts, y, chunks=(8, 20, 40), widths=(256, 512)),
         **as_documented,
         "curve_fit loop": lambda: [
             curve_fit(lambda _, *p: curve(smooth, p, np), X, row, start)[0]
@@ -87,8 +73,8 @@ def smooth_bumps():
     }
     local, searched = race(contenders), race({"jaxev": lambda: ours(model, y), **as_documented})
     targets = {"Optimistix at its best": 2, "Optimistix as documented": 10, "curve_fit loop": 40}
-    report("Gaussian bumps, same starts", local, quality_of(model, y), targets)
-    report("Gaussian bumps, jaxev from bounds alone", searched, quality_of(model, y), {"Optimistix as documented": 2})
+    report("2000 fits of two bumps, from starts", local, quality_of(model, y), targets)
+    report("2000 fits of two bumps, from bounds", searched, quality_of(model, y), {"Optimistix as documented": 2})
 
 
 def kinked_bumps():
@@ -100,7 +86,7 @@ def kinked_bumps():
             for row, start in zip(y, starts, strict=True)
         ],
     }
-    report("Kinked bumps, jaxev from bounds alone", race(contenders), quality_of(model, y), {"leastsq loop": 2})
+    report("2000 fits of kinked bumps, from bounds", race(contenders), quality_of(model, y), {"leastsq loop": 2})
 
 
 JOBS = [smooth_bumps, kinked_bumps]

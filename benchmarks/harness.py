@@ -1,17 +1,21 @@
 """Time contenders side by side, and print them against their targets."""
 
+import json
 import os
 import platform
-import resource
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 jax.config.update("jax_enable_x64", True)
 CORES = len(os.sched_getaffinity(0))
+RECORD = Path("jaxev-output/benchmarks.jsonl")
 
 
 def once(fn):
@@ -20,10 +24,28 @@ def once(fn):
     return time.perf_counter() - start, result
 
 
+def resident_gigabytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+
+
+def measured(fn):
+    """The time, the result, and how far the process's resident memory rose meanwhile, in GB."""
+    Path("/proc/self/clear_refs").write_text("5")  # Linux resets the peak.
+    before = resident_gigabytes("VmRSS")
+    return *once(fn), resident_gigabytes("VmHWM") - before
+
+
+class Timing(NamedTuple):
+    first: float
+    warm: float
+    result: object
+    gigabytes: float
+
+
 def race(contenders, seconds=4.0):
-    """Each contender's first time, median warm time and result. They take turns, so noise hits them alike."""
-    first = {name: once(fn) for name, fn in contenders.items()}
-    # A slow loop has nothing to warm up, so its first time stands.
+    """Each contender's `Timing`. They take turns, so noise hits them alike."""
+    first = {name: measured(fn) for name, fn in contenders.items()}
+    # A slow peer has nothing to warm up, so its first time stands.
     warm = {name: [first[name][0]] * (first[name][0] > 10 and "jaxev" not in str(name)) for name in contenders}
     for _ in range(15):
         for name, fn in contenders.items():
@@ -31,13 +53,18 @@ def race(contenders, seconds=4.0):
                 # Let the threads of the last contender go to sleep.
                 time.sleep(0.02)
                 warm[name].append(once(fn)[0])
-    return {name: (first[name][0], np.median(warm[name]), first[name][1]) for name in contenders}
+    return {name: Timing(cold, np.median(warm[name]), *rest) for name, (cold, *rest) in first.items()}
+
+
+def looped(fn, count=100):
+    """For a call too short to time alone."""
+    return lambda: [jax.block_until_ready(fn()) for _ in range(count)][-1]
 
 
 def fastest(candidates):
     """The best of a peer's settings."""
     times = race(candidates, seconds=0.5)
-    return candidates[min(times, key=lambda name: times[name][1])]
+    return candidates[min(times, key=lambda name: times[name].warm)]
 
 
 def threaded(fn, *arrays):
@@ -48,19 +75,17 @@ def threaded(fn, *arrays):
 
 
 def report(title, results, quality, targets=None):
-    """`quality` turns each result into a few words on how good the answer is."""
+    """Print a race, and add it to `RECORD`. `quality` turns each result into a few words on how good the answer is."""
+    ours = results["jaxev"]
+    ratios = {name: timing.warm / ours.warm for name, timing in results.items() if name != "jaxev"}
     print(f"\n{title}")
-    ours = results["jaxev"][1]
-    for name, (first, warm, result) in results.items():
-        ratio = "" if name == "jaxev" else f"{warm / ours:7.1f}x"
-        target = f" (target {(targets or {}).get(name, 2)}x)" * bool(ratio)
-        print(
-            f"  {name:28} first {first:6.2f} s  warm {warm * 1e3:9.2f} ms {ratio + target:24} {quality(name, result)}"
-        )
-
-
-def peak_gigabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    for name, (first, warm, result, gigabytes) in results.items():
+        ratio = f"{ratios[name]:7.1f}x (target {(targets or {}).get(name, 2)}x)" if name in ratios else ""
+        times = f"first {first:6.2f} s, {gigabytes:5.2f} GB  warm {warm * 1e3:9.2f} ms"
+        print(f"  {name:28} {times} {ratio:24} {quality(name, result)}", flush=True)
+    RECORD.parent.mkdir(exist_ok=True)
+    with RECORD.open("a") as record:
+        print(json.dumps([title, ours.first, ours.warm, ours.gigabytes, ratios]), file=record)
 
 
 def main(jobs):
@@ -70,4 +95,3 @@ def main(jobs):
     for job in jobs:
         if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             job()
-            print(f"  peak memory of the process: {peak_gigabytes():.2f} GB", flush=True)

@@ -34,7 +34,7 @@ def against_sklearn(title, x, y, prior, peer, target):
 
     name = type(peer).__name__
     results = race({"jaxev": lambda: jaxev.fit(model, x, y), name: lambda: peer.fit(x, y)})
-    report(f"{title}, {x.shape[0]:,} x {x.shape[1]}", results, quality, {name: target})
+    report(f"{title}, {x.shape[0]:,} × {x.shape[1]}", results, quality, {name: target})
 
 
 def isotropic():
@@ -102,9 +102,7 @@ def gradients():
             return lambda: run(*arguments)
 
         results = race({"jaxev": contender(ours), "MarginalizedLinear": contender(marginalized)})
-        title = (
-            f"Value and gradient of -log Z in sigma and the prior scales, {' x '.join(map(str, arguments[1].shape))}"
-        )
+        title = f"Value and gradient of −log Z, {' × '.join(f'{n:,}' for n in arguments[1].shape)}"
         report(title, results, lambda _, r: f"sums {r[0].sum():.4f}, {r[1].sum():.4f}", {"MarginalizedLinear": 2})
 
 

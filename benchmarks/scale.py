@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import main, once, peak_gigabytes
+from harness import main, measured, once, resident_gigabytes
 
 import jaxev
 from jaxev import Free, Model, Term, terms
@@ -18,6 +18,7 @@ def trials():
     print("\nA study of Gaussian bumps from bounds alone, warm")
     for count in (10**5, 10**6):
         print(f"  {count:>9,} trials: {once(lambda count=count: jaxev.study(BUMPS, X, TRUTH, trials=count))[0]:.2f} s")
+    print(f"  peak memory of the whole process: {resident_gigabytes('VmHWM'):.2f} GB")
 
 
 def data_sets():
@@ -30,11 +31,11 @@ def data_sets():
 
 def tall(title, model, x, y):
     print(f"\n{title}, warm")
-    before = peak_gigabytes()
+    before = resident_gigabytes("VmRSS")
     for count in (10**6, 10**7):
         part = slice(count) if x.ndim > 1 else slice(None, None, len(y) // count)
-        seconds = [once(lambda part=part: jaxev.fit(model, x[part], y[part]))[0] for _ in range(2)][1]
-        print(f"  {count:>10,} rows: {seconds:.2f} s, {peak_gigabytes() - before:.2f} GB beyond the data")
+        seconds = [measured(lambda part=part: jaxev.fit(model, x[part], y[part]))[0] for _ in range(2)][1]
+        print(f"  {count:>10,} rows: {seconds:.2f} s, {resident_gigabytes('VmHWM') - before:.2f} GB beyond the data")
 
 
 def rows():

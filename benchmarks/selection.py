@@ -3,18 +3,18 @@
 import math
 import warnings
 
-import blackjax
-import jax
 import jax.numpy as jnp
 import numpy as np
 from harness import main, once, race, report
+from jax.scipy.stats import norm
+from peers import nested_sampling
 
 import jaxev
 from jaxev import Free, Model, noise, priors, terms
 
 X = np.linspace(-10, 10, 200)
 FWHM = math.sqrt(8 * math.log(2))
-LOW, HIGH = np.array([-10, -10, 1, 1, 0.1, -30, -30]), np.array([10, 10, 6, 6, 3, 30, 30])
+LOW, HIGH = np.array([-10, -10, 1, 1, 0.1]), np.array([10, 10, 6, 6, 3])
 
 
 def peaks(centers, rng, trials):
@@ -25,33 +25,6 @@ def two_peaks(p, library):
     """Centres, widths, σ, and then the areas."""
     rates = 2 * math.log(2) ** 0.5 / p[2:4, None]
     return p[5:] @ (library.exp(-(((X - p[:2, None]) * rates) ** 2)) * rates / math.pi**0.5)
-
-
-def blackjax_nested(y, live=500):
-    """Nested slice sampling over all seven parameters, until the live points hold under 1% of the evidence."""
-
-    def log_prior(p):
-        inside = jnp.all((p[:5] > LOW[:5]) & (p[:5] < HIGH[:5]))
-        return jnp.where(inside, jnp.sum(jax.scipy.stats.norm.logpdf(p[5:], 0, 10)), -jnp.inf)
-
-    def log_likelihood(p):
-        return jnp.sum(jax.scipy.stats.norm.logpdf(y, two_peaks(p, jnp), p[4]))
-
-    sampler = blackjax.nss(log_prior, log_likelihood, num_inner_steps=14, num_delete=live // 10)
-
-    @jax.jit
-    def run(key):
-        keys = jax.random.split(key, 3)
-        points = jax.random.uniform(keys[0], (live, 7), minval=LOW, maxval=HIGH)
-        state = sampler.init(points.at[:, 5:].set(10 * jax.random.normal(keys[1], (live, 2))))
-        _, state = jax.lax.while_loop(
-            lambda s: s[1].integrator.logZ_live - s[1].integrator.logZ > math.log(0.01),
-            lambda s: (s[0] + 1, sampler.step(jax.random.fold_in(keys[2], s[0]), s[1])[0]),
-            (0, state),
-        )
-        return jnp.logaddexp(state.integrator.logZ, state.integrator.logZ_live)
-
-    return lambda seed: float(run(jax.random.key(seed)))
 
 
 def bayesicfitting_nested(y):
@@ -80,13 +53,13 @@ def bayesicfitting_nested(y):
     return sampler.logZ
 
 
-def nested_sampling():
+def evidence():
     y = peaks([-4, 3], np.random.default_rng(0), 500)
     term = terms.gaussian_peaks(count=2, center=Free(-10, 10), fwhm=Free(1, 6), prior=priors.Gaussian(10))
     model = Model(term, noise=noise.White(Free(0.1, 3)))
     runs = {
         "jaxev": lambda seed: jaxev.evidence(model, X, y[0], seed=seed).log_value,
-        "BlackJAX": blackjax_nested(y[0]),
+        "BlackJAX": nested_sampling(lambda p: jnp.sum(norm.logpdf(y[0], two_peaks(p, jnp), p[4])), LOW, HIGH, 2),
     }
 
     def quality(name, value):
@@ -96,7 +69,7 @@ def nested_sampling():
     contenders = {name: lambda run=run: run(0) for name, run in runs.items()}
     results = race(contenders | {"BayesicFitting": lambda: bayesicfitting_nested(y[0])})
     report(
-        "Evidence of two peaks with free centres, widths and noise",
+        "`evidence` of two peaks with free widths",
         results,
         quality,
         {"BlackJAX": 100, "BayesicFitting": 100},
@@ -146,7 +119,7 @@ def calibration(trials=1500):
         print(f"  {weights[chosen].mean():11.3f}  {share:.3f} ± {np.sqrt(share * (1 - share) / chosen.sum()):.3f}")
 
 
-JOBS = [nested_sampling, counting, calibration]
+JOBS = [evidence, counting, calibration]
 
 if __name__ == "__main__":
     main(JOBS)

@@ -1,15 +1,16 @@
 """`fit` on other shapes of work, beside the faster of its peers: python benchmarks/workloads.py [job ...]"""
 
 import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-import lineax
 import lmfit
 import numpy as np
-import optimistix
 import scipy.linalg
-from harness import fastest, main, race, report, threaded
+from astropy.timeseries import LombScargle
+from harness import fastest, main, race, report
+from peers import batched_at_its_best, least_squares
 from scipy.optimize import leastsq
 
 import jaxev
@@ -18,47 +19,34 @@ from jaxev import Free, Model, Term, terms
 warnings.simplefilter("ignore", jaxev.FitWarning)
 
 
-def optimistix_at_its_best(residual, *arrays):
-    """Gauss–Newton with a Cholesky solve, in threads, at the better of two chunk sizes. The starts come first."""
-    solver = optimistix.GaussNewton(1e-6, 1e-6, linear_solver=lineax.Normal(lineax.Cholesky()))
-
-    def one(row):
-        return optimistix.least_squares(
-            lambda p, data: residual(p, *data), solver, row[0], row[1:], max_steps=50, throw=False
-        ).value
-
-    def setting(chunk):
-        options = {"xla_cpu_prefer_vector_width": 512}
-        run = jax.jit(lambda *arrays: jax.lax.map(one, arrays, batch_size=chunk), compiler_options=options)
-        return lambda: threaded(run, *arrays)
-
-    return fastest({chunk: setting(chunk) for chunk in (4, 16)})
-
-
 def against_optimistix(title, ours, residual, starts, *data):
     squares = jax.jit(lambda *arrays: jax.lax.map(lambda row: jnp.sum(residual(*row) ** 2), arrays, batch_size=64))
 
     def quality(name, result):
         rss = result.n * result.params["sigma"] ** 2 if name == "jaxev" else squares(result, *data)
-        return f"mean RSS {np.mean(rss):.6f}"
+        return f"mean RSS {np.mean(rss):.9g}, median {np.nanmedian(rss):.6f}"
 
-    report(
-        title, race({"jaxev": ours, "Optimistix at its best": optimistix_at_its_best(residual, starts, *data)}), quality
-    )
+    peer = batched_at_its_best(partial(least_squares, residual), starts, *data)
+    report(title, race({"jaxev": ours, "Optimistix at its best": peer}), quality)
 
 
-def image():
+def image(empty=0.0):
     rng, t = np.random.default_rng(0), np.linspace(0, 12, 256)
     truth = np.array([0.6, 3, 80, 40]) * rng.uniform(0.8, 1.2, (256 * 256, 4))
+    truth[rng.uniform(size=len(truth)) < empty, 2:] = 0
     y = np.einsum("bk,bkn->bn", truth[:, 2:], np.exp(-t / truth[:, :2, None])) + rng.normal(size=(len(truth), 256))
     model = Model(terms.decays(count=2, lifetime=Free(0.05, 20, log=True, init=[0.6, 3])))
     against_optimistix(
-        "A bi-exponential image, 256 x 256 pixels of 256 bins, same starts",
+        "Bi-exponential image, 256 × 256 × 256" + f", {empty:.0%} of it noise" * bool(empty),
         lambda: jaxev.fit(model, t, y.reshape(256, 256, -1), criterion="profile"),
         lambda p, y: p[2] * jnp.exp(-t / p[0]) + p[3] * jnp.exp(-t / p[1]) - y,
         np.tile([0.6, 3, 80, 40], (len(y), 1)),
         y,
     )
+
+
+def image_with_empty_pixels():
+    image(0.03)
 
 
 def spectra():
@@ -75,7 +63,7 @@ def spectra():
         model = Model(terms.gaussian_peaks(count=count, center=Free(0, 100), fwhm=Free(1, 10)))
         init = {"center": starts[:, 0], "fwhm": starts[:, 1]}
         against_optimistix(
-            f"256 spectra of {count} peaks with free widths, N = 1,000, same starts",
+            f"256 spectra of {count} peaks, N = 1,000",
             lambda model=model, y=y, init=init: jaxev.fit(model, x, y, init=init, criterion="profile"),
             residual,
             starts.reshape(256, -1),
@@ -96,7 +84,7 @@ def light_curves():
         return jnp.where(jnp.isnan(y), 0, p[1] + p[2] * jnp.cos(phase) + p[3] * jnp.sin(phase) - y)
 
     against_optimistix(
-        "2048 ragged light curves, each with its own times, same starts",
+        "2048 ragged light curves, from starts",
         lambda: jaxev.fit(model, t, y, batched_x=True, init={"frequency": starts[:, 0]}, criterion="profile"),
         residual,
         starts,
@@ -104,18 +92,36 @@ def light_curves():
         y,
     )
 
+    def periodogram(t, y, method):
+        """Five frequencies to a peak, and a parabola through the highest three."""
+        grid = np.arange(0.05, 3, 0.002)
+        power = LombScargle(t[~np.isnan(y)], y[~np.isnan(y)]).power(grid, method=method, assume_regular_frequency=True)
+        peak = np.argmax(power[1:-1]) + 1
+        left, top, right = power[peak - 1 : peak + 2]
+        return grid[peak] + 0.001 * (right - left) / (2 * top - left - right)
+
+    t, y, frequency = t[:256], y[:256], frequency[:256]
+    contenders = {
+        "jaxev": lambda: jaxev.fit(model, t, y, batched_x=True, criterion="profile").params["frequency"],
+        "astropy's LombScargle": fastest(
+            {m: lambda m=m: list(map(periodogram, t, y, [m] * len(y))) for m in ("fast", "cython")}
+        ),
+    }
+    title = "256 ragged light curves, from bounds"
+    report(title, race(contenders), lambda _, found: f"RMS error {np.sqrt(np.mean((found - frequency) ** 2)):.3g}")
+
 
 def columns():
-    rng = np.random.default_rng(0)
-    for size in (1, 20, 500):
+    rng, model = np.random.default_rng(0), Model(terms.linear())
+    for size in (1, 20, 100, 500):
         x, y = rng.normal(size=(20_000, size)), rng.normal(size=20_000)
         contenders = {
-            "jaxev": lambda x=x, y=y: jaxev.fit(Model(terms.linear()), x, y).theta,
+            "jaxev": lambda x=x, y=y: jaxev.fit(model, x, y).theta,
             "scipy.linalg.lstsq": fastest(
                 {d: lambda x=x, y=y, d=d: scipy.linalg.lstsq(x, y, lapack_driver=d)[0] for d in ("gelsd", "gelsy")}
             ),
         }
-        report(f"One linear fit, 20,000 x {size}", race(contenders), lambda _, theta: f"sum of theta {theta.sum():.9f}")
+        report(f"One linear fit, 20,000 × {size}", race(contenders), lambda _, theta: f"sum of theta {theta.sum():.9f}")
 
 
 def single():
@@ -135,10 +141,10 @@ def single():
             leastsq(lambda p, row: bumps(x, *p) - row, list(start.values()), (row,))[0][2] for row in y
         ],
     }
-    report("100 single fits in a loop", race(contenders), lambda _, found: f"mean centre {np.mean(found):.5f}")
+    report("100 small fits in a loop", race(contenders), lambda _, found: f"mean centre {np.mean(found):.5f}")
 
 
-JOBS = [image, spectra, light_curves, columns, single]
+JOBS = [image, image_with_empty_pixels, spectra, light_curves, columns, single]
 
 if __name__ == "__main__":
     main(JOBS)

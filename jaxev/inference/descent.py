@@ -20,6 +20,8 @@ Evaluate = Callable[[Array], Point]
 _KINK = 100.0
 """At a kink, the gradient and the penalty's gradient stay below the root of this, per standard error."""
 
+_NEGLIGIBLE, _DIGITS = 1e-4, 1e-7
+"""A step below both, the first in standard errors and the second relative to each value, is not worth taking."""
 
 _POLE, _MERGING = 1e8, 1e5
 """The same measure of the penalty's gradient, beyond which a descent, or a coarse one, is given up."""
@@ -105,7 +107,7 @@ def descend(
         better, slack = once((better, slack))
         best = select(better, point, last)
 
-        distance, pole, basin = _distances(best, box, approach if staged else None)
+        distance, pole, basin, fine = _distances(best, box, approach if staged else None)
         # A long step in a unitless coordinate is no stall, however flat the cost is along it.
         moved = _length(best, state.z - last.z) + 1e-6 * jnp.sum((state.z - last.z) ** 2 * box.unitless)
         # A step that is only within rounding of the best is progress close to a smooth optimum, but not at a kink.
@@ -113,7 +115,8 @@ def descend(
         stalled = ~first & (moved <= jnp.where(advanced, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)
         approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
         approaching, stalled = once((approaching, stalled & ~state.approaching))
-        reached = ~approaching & (distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2)
+        close = distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2
+        reached = ~approaching & (close | (fine & (distance <= _NEGLIGIBLE**2)))
         # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
         wary, limit = (~first, _MERGING) if coarse else (approach is not None, _POLE)
         runaway = ~reached & ((stalled & ~(pole < _KINK)) | (wary & ~approaching & (pole > limit)))
@@ -141,16 +144,19 @@ def descend(
     return lax.while_loop(lambda state: state.running, step, varying(state, state.running)).result
 
 
-def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array, Array, Array]:
-    """The squared lengths, per standard error, of the gradient, of the penalty's, and of the rest in the basis."""
+def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array, Array, Array, Array]:
+    """The squared lengths, per standard error, of the gradient, of the penalty's, and of the rest in the basis;
+    and whether the next step would leave the digits that count as they are."""
     free = box.free(point.z, point.gradient)
     rows = [point.gradient, point.volume_gradient]
     if basis is not None:
         rest = (point.gradient - point.volume_gradient) * basis
         rows.append(jnp.where(box.free(point.z, rest), rest, 0))
     table = jnp.where(free, jnp.stack(rows), 0)
-    lengths = jnp.sum(table * (table if point.curvature is None else solve_free(point.curvature, table, free)), axis=1)
-    return lengths[0], lengths[1], lengths[-1]
+    steps = table if point.curvature is None else solve_free(point.curvature, table, free)
+    lengths = jnp.sum(table * steps, axis=1)
+    fine = jnp.all(jnp.abs(steps[0]) <= _DIGITS * jnp.where(box.unitless, 1, jnp.abs(point.z)))
+    return lengths[0], lengths[1], lengths[-1], fine
 
 
 def _length(point: Point, step: Array) -> Array:

@@ -20,10 +20,11 @@ def is_traced(tree: Any) -> bool:
 
 
 def as_dtype(tree: T, dtype: Any) -> T:
-    """Every floating-point leaf as a JAX array of the given type."""
+    """Every floating-point leaf as an array of the given type. `jit` moves NumPy's faster than `jnp.asarray` does."""
 
     def cast(leaf: Any) -> Any:
-        return jnp.asarray(leaf, dtype) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else leaf
+        array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        return array.astype(dtype, copy=False) if jnp.issubdtype(array.dtype, jnp.floating) else leaf
 
     return jax.tree.map(cast, tree)
 
