@@ -12,7 +12,7 @@ import lmfit
 import numpy as np
 import scipy.linalg
 import scipy.optimize
-from harness import looped, main, race, report
+from harness import looped, main, measured, race, report
 from jax.scipy.stats import norm
 from peers import batched_at_its_best, least_squares, nested_sampling
 
@@ -90,6 +90,13 @@ def study(size, x, _):
     report(f"`study` of 2000 trials, {size}", race(contenders), lambda _, mse: f"MSE {mse[0]:.3g}, {mse[1]:.3g}")
 
 
+def race_mapped(functions, *arrays):
+    """Pure functions of one data set, all mapped over the batch in the same way."""
+    first, _, gigabytes = measured(lambda: jax.jit(jax.vmap(functions["jaxev"]))(*(array[:16] for array in arrays)))
+    results = race({name: batched_at_its_best(fn, *arrays) for name, fn in functions.items()})
+    return results | {"jaxev": results["jaxev"]._replace(first=first, gigabytes=gigabytes)}
+
+
 @each_size(256)
 def tune(size, x, y):
     model = peaks()
@@ -100,12 +107,7 @@ def tune(size, x, y):
     def theirs(y):
         return least_squares(lambda p, y: curve(x, p[:2], p[2:]) - y, START, y)[0]
 
-    functions = {"jaxev": ours, "Optimistix at its best": theirs}
-    contenders = {name: batched_at_its_best(jax.grad(fn), y) for name, fn in functions.items()}
-    # The first call is timed on a copy that the choice of settings has not compiled.
-    cold = race({"jaxev": lambda: jax.jit(jax.vmap(jax.grad(ours)))(y[:16])}, seconds=1e-9)["jaxev"]
-    results = race(contenders)
-    results["jaxev"] = results["jaxev"]._replace(first=cold.first, gigabytes=cold.gigabytes)
+    results = race_mapped({"jaxev": jax.grad(ours), "Optimistix at its best": jax.grad(theirs)}, y)
     report(f"256 gradients through `tune`, {size}", results, lambda _, slopes: f"norm {np.linalg.norm(slopes):.7f}")
 
 
@@ -169,7 +171,7 @@ def area_by_qr(design, y, factor):
     return (rows - size) / 2 * (1 + library.log(2 * np.pi * variance)) + library.log(pivots[:-1]).sum()
 
 
-@each_size(256)
+@each_size(1024)
 def traced(size, x, y):
     def by_qr(design, y):
         return area_by_qr(design, y, lambda *parts: jnp.linalg.qr(jnp.column_stack(parts), mode="r"))
@@ -178,7 +180,7 @@ def traced(size, x, y):
         basis, factor = jnp.linalg.qr(design)
         return jax.scipy.linalg.solve_triangular(factor, y @ basis)[0]
 
-    model, centers = peaks(), jnp.asarray(START[:2] + np.random.default_rng(0).normal(0, 0.1, (len(y), 2)))
+    model, centers = peaks(), START[:2] + np.random.default_rng(0).normal(0, 0.1, (len(y), 2))
     pairs = {
         "cost": (lambda c, y: jaxev.cost(model, {"center": c}, x, y), by_qr),
         "neg_log_area": (lambda c, y: jaxev.neg_log_area(columns(x, c).T, y), by_qr),
@@ -186,9 +188,8 @@ def traced(size, x, y):
     }
     for name, (ours, theirs) in pairs.items():
         functions = {"jaxev": ours, "jnp.linalg.qr": lambda c, y, theirs=theirs: theirs(columns(x, c).T, y)}
-        runs = {key: jax.jit(jax.vmap(jax.value_and_grad(fn))) for key, fn in functions.items()}
-        results = race({key: lambda run=run, y=jnp.asarray(y): run(centers, y) for key, run in runs.items()})
-        report(f"256 gradients of `{name}`, {size}", results, lambda n, found: shown(n, [v.sum() for v in found]))
+        results = race_mapped({key: jax.grad(fn) for key, fn in functions.items()}, centers, y)
+        report(f"1024 gradients of `{name}`, {size}", results, lambda _, slopes: f"norm {np.linalg.norm(slopes):.7f}")
 
 
 @each_size()

@@ -156,7 +156,7 @@ class Integration:
             self.data = prepare(model, x, y, integrating=True, **options).concrete("evidence")
         if not self.model.has_curvature:
             raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
-        self.lanes = lanes(self.model, self.data.binding.rows, 1024)
+        self.lanes = lanes(self.model, self.data.binding.rows, 1024, fewest=2)
 
     @property
     def model(self) -> BoundModel:

@@ -45,6 +45,7 @@ def run_fit(data: Data, method: Method, max_steps: int, progress: tqdm | None = 
         )
 
     searched = chunk if together else _search_lanes(data, chunk)
+    chunk = chunk if same_columns else lanes(model, data.binding.rows, total, fewest=2)
     surveying = Survey(data, 1 if together else searched)
     if surveying.job is None:
         return passes(_refine, data, chunk).run(data, progress)

@@ -79,9 +79,10 @@ class Survey:
         return () if self.job is None else self.job.run(*self.arguments)
 
 
-def lanes(model: BoundModel, rows: int, total: int) -> int:
+def lanes(model: BoundModel, rows: int, total: int, fewest: int = 8) -> int:
     width = model.size + min(model.slope_count, 4 * model.size + 64) + 1
-    return chunk_size(total, rows, (rows + width) * width + isinstance(model.noise, Dense) * DENSE_COPIES * rows**2)
+    elements = (rows + width) * width + isinstance(model.noise, Dense) * DENSE_COPIES * rows**2
+    return chunk_size(total, rows, elements, fewest)
 
 
 def _survey(common: tuple, member: Arrays | None, rows: int) -> tuple[Grid, ...]:

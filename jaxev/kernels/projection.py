@@ -7,11 +7,12 @@ into one array. Q is not formed, and under `vmap` a Φ common to all lanes is fa
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxev.kernels.small import diagonal, epsilon, invert_upper, matmul, reciprocal, replace_if
+from jaxev.kernels.small import add, diagonal, epsilon, invert_upper, matmul, once, reciprocal, replace_if
 
 Blocks = Sequence[Array]
 
@@ -41,6 +42,14 @@ def vectors(blocks: Blocks) -> list[Array]:
     return [block[i] for block in blocks for i in range(len(block))]
 
 
+@jax.jit
+def dot(a: Array, b: Array) -> Array:
+    """On a CPU, XLA's reductions are slower than its elementwise loops, so those add up most of the products."""
+    if len(a) < 64 or jax.default_backend() != "cpu":
+        return jnp.sum(a * b)
+    return jnp.sum(once(add(jnp.split(jnp.pad(a * b, (0, -len(a) % 8)), 8))))
+
+
 def inner(a: Array, b: Array) -> Array:
     """The inner product of each row of `a` with each row of `b`."""
     return lax.dot_general(a, b, (((1,), (1,)), ((), ())), precision="highest")
@@ -64,7 +73,7 @@ def gram(blocks: Blocks) -> Array:
         stacked = jnp.concatenate(blocks)
         return inner(stacked, stacked)
     rows = vectors(blocks)
-    products = {(i, j): jnp.sum(a * b) for i, a in enumerate(rows) for j, b in enumerate(rows[: i + 1])}
+    products = {(i, j): dot(a, b) for i, a in enumerate(rows) for j, b in enumerate(rows[: i + 1])}
     order = range(len(rows))
     return jnp.array([[products[max(i, j), min(i, j)] for j in order] for i in order])
 
@@ -107,8 +116,8 @@ def _gram_schmidt(columns: list[Array], others: list[Array]) -> Projection:
     table = []
     for k in range(size):
         pivot, *remaining = remaining
-        square = jnp.sum(pivot * pivot)
-        products = [jnp.sum(pivot * vector) for vector in remaining]
+        square = dot(pivot, pivot)
+        products = [dot(pivot, vector) for vector in remaining]
         scale = reciprocal(square)
         remaining = [v - (product * scale) * pivot for v, product in zip(remaining, products, strict=True)]
         table.append(jnp.stack([jnp.zeros_like(square)] * k + [square, *products]) * jnp.sqrt(scale))

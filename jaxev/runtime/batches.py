@@ -26,14 +26,15 @@ _BLOCK_SECONDS = 0.03
 """Long enough to hide the cost of a call, and short enough to share out slow data sets and to notice Ctrl-C."""
 
 
-def chunk_size(total: int, points: int, elements: int) -> int:
+def chunk_size(total: int, points: int, elements: int, fewest: int = 8) -> int:
     """How many data sets run together, given each one's points and the numbers it holds at once.
 
     On a CPU this does not depend on the size of the batch, beyond telling one from several, so
-    that neither compiled code nor rounding does.
+    that neither compiled code nor rounding does. Long data sets overflow the cache, but `fewest` of them
+    still run together, if memory allows, for the work that they share.
     """
     if jax.default_backend() == "cpu":
-        lanes = min(_CPU_LANES, max(_CPU_POINTS // points, 8), _CPU_ELEMENTS // elements) if total > 1 else 1
+        lanes = min(_CPU_LANES, max(_CPU_POINTS // points, fewest), _CPU_ELEMENTS // elements) if total > 1 else 1
     else:
         rounded = 16 ** math.ceil(math.log(total or 1, 16))
         lanes = min(_ACCELERATOR_LANES, _ACCELERATOR_ELEMENTS // elements, rounded)

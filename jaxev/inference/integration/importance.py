@@ -65,10 +65,6 @@ class _Sums(NamedTuple):
         return jnp.sqrt(jnp.maximum(self.second / self.first**2 - 1 / self.draws, 0))
 
 
-def seeds_of(key: Array, count: int) -> Array:
-    return jax.random.bits(key, (count,), jnp.uint32)
-
-
 def importance_sample(
     target: Target, proposal: Proposal, key: Array, budget: Budget, kept: int, enabled: Array
 ) -> tuple[Integral, Proposal]:
@@ -76,8 +72,7 @@ def importance_sample(
 
     def step(state: tuple[Array, Array, Proposal, _Sums]) -> tuple:
         turn, learning, proposal, sums = state
-        keys = jax.random.split(jax.random.fold_in(key, turn), 3)
-        positions, seeds = draw(proposal, target.groups, keys[0], BLOCK), seeds_of(keys[1], BLOCK)
+        positions, seeds = draw(proposal, target.groups, jax.random.fold_in(key, 2 * turn), BLOCK)
         values, cut = target.log_density(positions, seeds)
         ratios = jnp.where(values > -jnp.inf, values - log_density(proposal, target.groups, positions), -jnp.inf)
         log_weights = jnp.where(cut, -jnp.inf, ratios)
@@ -95,7 +90,8 @@ def importance_sample(
 
         def count() -> tuple[Array, Proposal, _Sums]:
             log_cut = jax.nn.logsumexp(jnp.where(cut, ratios, -jnp.inf))
-            return learning, proposal, _add(sums, log_weights, log_cut, positions, seeds, keys[2])
+            resampling = jax.random.fold_in(key, 2 * turn + 1)
+            return learning, proposal, _add(sums, log_weights, log_cut, positions, seeds, resampling)
 
         return turn + 1, *lax.cond(learning, learn, count)
 

@@ -6,8 +6,8 @@ import numpy as np
 from jax import Array
 
 from jaxev.inference.integration.axes import Axes
-from jaxev.inference.integration.importance import Target, seeds_of
-from jaxev.inference.integration.proposal import Proposal, draw, draw_scatter, log_rest_density, scatter_densities
+from jaxev.inference.integration.importance import Target
+from jaxev.inference.integration.proposal import Group, Proposal, draw, log_rest_density, scatter_densities
 
 COLLAPSE = float(np.log(1e3))
 """A position is close to a pole if the flat columns span this much less volume, in logarithm, than at the mode."""
@@ -25,11 +25,10 @@ def log_pole_mass(target: Target, proposal: Proposal, axes: Axes, key: Array) ->
     logarithm, and the rest are scattered. The result counts one labelling of the scattered ones.
     """
     groups, dtype = target.groups, proposal.centres.dtype
-    keys = jax.random.split(key, 5 + len(groups))
+    keys = jax.random.split(key)
     only_scattered = jnp.where(jnp.arange(len(proposal.log_weights)) == len(proposal.log_weights) - 1, 0, -jnp.inf)
-    points = draw(proposal._replace(log_weights=only_scattered.astype(dtype)), groups, keys[0], _DRAWS)
-    for group, scatter, group_key in zip(groups, proposal.scatters, keys[5:], strict=True):
-        points = points.at[:, np.array(group.entries)].set(draw_scatter(scatter, group_key, _DRAWS))
+    unsorted = tuple(Group(group.entries, "keep") for group in groups)
+    points, seeds = draw(proposal._replace(log_weights=only_scattered.astype(dtype)), unsorted, keys[0], _DRAWS)
 
     slots = [np.array(slot) for group in groups for slot in group.entries]
     # A move sets some entries near an anchor: the same entries of another component, or a bound.
@@ -60,7 +59,7 @@ def log_pole_mass(target: Target, proposal: Proposal, axes: Axes, key: Array) ->
     log_density -= jnp.sum(
         jnp.where(moved[which], jnp.log(2 * decades * distances), within[which] * jnp.log(span)), axis=1
     )
-    values, cut = target.log_density(points, seeds_of(keys[2], _DRAWS))
+    values, cut = target.log_density(points, seeds)
     ratios = values - log_density - log_rest_density(proposal, groups, points)
     # Each move estimates the mass around its own pole, and two moves reach each merger.
     shared = np.array([0.5 if anchor[0] < size else 1 for _, anchor in moves])[which] * len(moves) / _DRAWS

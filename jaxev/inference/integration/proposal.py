@@ -19,9 +19,9 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from jaxev.inference.grid import Grid
+from jaxev.inference.integration.deck import DOF, STUDENT_EXTRA, Deck
 from jaxev.kernels.small import add, diagonal, invert_upper, matmul
 
-_DOF = 7
 _WIDE = 10.0
 _PRIOR_DRAWS = 4
 """How many draws' worth of belief a cloud keeps in its old shape, for each dimension."""
@@ -67,14 +67,8 @@ def _student(gaps: Array, roots: Array) -> Array:
         squares = jnp.sum(jnp.einsum("nci,cij->ncj", gaps, inverses) ** 2, axis=-1)
     else:
         squares = add(add(gaps[..., i] * inverses[:, i, j] for i in range(j + 1)) ** 2 for j in range(size))
-    constant = math.lgamma((_DOF + size) / 2) - math.lgamma(_DOF / 2) - size / 2 * math.log(_DOF * math.pi)
-    return constant - jnp.sum(jnp.log(jax.vmap(diagonal)(roots)), 1) - (_DOF + size) / 2 * jnp.log(1 + squares / _DOF)
-
-
-def _students(key: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """Standard draws. Single precision is ample for a proposal's random bits, and twice as fast."""
-    normals = jax.random.normal(key, (*shape[:-1], shape[-1] + _DOF), jnp.float32).astype(dtype)
-    return normals[..., _DOF:] * jax.lax.rsqrt(jnp.mean(normals[..., :_DOF] ** 2, axis=-1, keepdims=True))
+    constant = math.lgamma((DOF + size) / 2) - math.lgamma(DOF / 2) - size / 2 * math.log(DOF * math.pi)
+    return constant - jnp.sum(jnp.log(jax.vmap(diagonal)(roots)), 1) - (DOF + size) / 2 * jnp.log(1 + squares / DOF)
 
 
 def pick(cumulative: Array, uniforms: Array) -> Array:
@@ -91,13 +85,12 @@ def _rest_cloud(proposal: Proposal, rest: np.ndarray) -> tuple[Array, Array]:
     return proposal.centres[-1, rest], jnp.linalg.cholesky(matmul(root.T, root)).T
 
 
-def draw_scatter(scatter: Scatter, key: Array, count: int) -> Array:
-    """Each component on its own: (count, components, dimensions)."""
+def _draw_scatter(scatter: Scatter, deck: Deck) -> Array:
+    """Each component on its own: (draws, components, dimensions)."""
     slots, size = scatter.centres.shape
-    near_key, other_key = jax.random.split(key)
-    uniforms = jax.random.uniform(other_key, (count, slots, size + 3), scatter.centres.dtype)
+    uniforms = deck.uniform(slots, size + 3)
     kind = jax.vmap(pick, (0, 1), 1)(jnp.cumsum(jnp.exp(scatter.log_weights), axis=1), uniforms[..., -1])
-    steps = jnp.sum(_students(near_key, (count, slots, size), uniforms.dtype)[..., None] * scatter.roots, axis=-2)
+    steps = jnp.sum(deck.student(slots, size)[..., None] * scatter.roots, axis=-2)
     near = scatter.centres + jnp.where(kind == 0, 1, _WIDE)[..., None] * steps
     anywhere = scatter.low + uniforms[..., :size] * (scatter.high - scatter.low)
     # One search over all histograms end to end serves every draw.
@@ -136,30 +129,27 @@ def _permanent(matrix: Array) -> Array:
     return partial[tuple(range(size))]
 
 
-def draw(proposal: Proposal, groups: tuple[Group, ...], key: Array, count: int) -> Array:
+def draw(proposal: Proposal, groups: tuple[Group, ...], key: Array, count: int) -> tuple[Array, Array]:
+    """Positions, and a seed for each."""
     clouds, size = proposal.centres.shape
-    keys, dtype = jax.random.split(key, 2 + len(groups)), proposal.centres.dtype
-    which = pick(jnp.cumsum(jnp.exp(proposal.log_weights)), jax.random.uniform(keys[0], (count,), dtype))
-    steps = _students(keys[1], (count, size), dtype)
+    width = sum(2 * len(slot) + 4 + STUDENT_EXTRA for group in groups for slot in group.entries)
+    deck = Deck(key, count, width + size + 2 + STUDENT_EXTRA)
+    which, steps = pick(jnp.cumsum(jnp.exp(proposal.log_weights)), deck.uniform()), deck.student(size)
     if size > 8:
         offsets = jnp.take_along_axis(jnp.einsum("ni,cij->ncj", steps, proposal.roots), which[:, None, None], 1)[:, 0]
     else:
         offsets = jnp.sum(steps[..., None] * proposal.roots[which], axis=1)
     points = scattered = proposal.centres[which] + offsets
-    for group, scatter, group_key in zip(groups, proposal.scatters, keys[2:], strict=True):
-        own = draw_scatter(scatter, group_key, count)
+    for group, scatter in zip(groups, proposal.scatters, strict=True):
+        own = _draw_scatter(scatter, deck)
         if group.fold != "keep":
-            ranks = (
-                own[..., 0]
-                if group.fold == "sort"
-                else jax.random.uniform(jax.random.fold_in(group_key, 1), own.shape[:2])
-            )
+            ranks = own[..., 0] if group.fold == "sort" else deck.uniform(own.shape[1])
             place = jnp.sum(ranks[:, None] < ranks[:, :, None], axis=-1)
             own = jnp.sum(
                 jnp.where((place[:, None] == np.arange(own.shape[1])[:, None])[..., None], own[:, None], 0), axis=2
             )
         scattered = scattered.at[:, np.array(group.entries)].set(own)
-    return jnp.where((which == clouds - 1)[:, None], scattered, points)
+    return jnp.where((which == clouds - 1)[:, None], scattered, points), deck.bits()
 
 
 def log_rest_density(proposal: Proposal, groups: tuple[Group, ...], points: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxev.inference.integration.importance import Integral, Target, seeds_of
+from jaxev.inference.integration.importance import Integral, Target
 from jaxev.inference.integration.proposal import Proposal, draw, log_density, pick
 
 _RUNS, _PARTICLES, _MOST_STAGES = 8, 1024, 100
@@ -49,10 +49,10 @@ def _run(target: Target, proposal: Proposal, key: Array) -> tuple[Array, Array, 
         return log_parts(particle)[1]
 
     # Only draws where the integrand is positive start, which scales the result by their share.
-    keys = jax.random.split(key, 4)
-    drawn = draw(proposal, target.groups, keys[0], _PARTICLES), seeds_of(keys[1], _PARTICLES)
+    keys = jax.random.split(key, 3)
+    drawn = draw(proposal, target.groups, keys[0], _PARTICLES)
     alive = (jax.vmap(log_start)(drawn) > -jnp.inf).astype(drawn[0].dtype)
-    chosen = blackjax.smc.resampling.systematic(keys[2], alive / jnp.sum(alive), _PARTICLES)
+    chosen = blackjax.smc.resampling.systematic(keys[1], alive / jnp.sum(alive), _PARTICLES)
     moves = 10 + 2 * drawn[0].shape[1]
 
     def stage(state: tuple) -> tuple:
@@ -64,7 +64,7 @@ def _run(target: Target, proposal: Proposal, key: Array) -> tuple[Array, Array, 
             pair_key, size_key, seed_key = jax.random.split(key, 3)
             first, second = others[jax.random.randint(pair_key, (2,), 0, _PARTICLES)]
             size = jnp.minimum(10 ** jax.random.uniform(size_key, (), first.dtype, -1.7, 0.2), 1)
-            return particle[0] + size * (first - second), seeds_of(seed_key, 1)[0]
+            return particle[0] + size * (first - second), jax.random.bits(seed_key, (), jnp.uint32)
 
         def move(key: Array, state: tuple, log_density: Callable) -> tuple:
             return blackjax.rmh.build_kernel()(key, state, log_density, jump)
@@ -79,11 +79,11 @@ def _run(target: Target, proposal: Proposal, key: Array) -> tuple[Array, Array, 
             0.7,
             num_mcmc_steps=moves,
         )
-        swarm, info = sampler.step(jax.random.fold_in(keys[3], count), swarm)
+        swarm, info = sampler.step(jax.random.fold_in(keys[2], count), swarm)
         return count + 1, swarm, total + info.log_likelihood_increment
 
     swarm = blackjax.adaptive_tempered_smc.init(jax.tree.map(lambda leaf: leaf[chosen], drawn))
     start = jnp.array(0), swarm, jnp.log(jnp.mean(alive))
     _, swarm, total = lax.while_loop(lambda s: (s[1].tempering_param < 1) & (s[0] < _MOST_STAGES), stage, start)
-    chosen = blackjax.smc.resampling.systematic(jax.random.fold_in(keys[2], 1), swarm.weights, _PARTICLES)
+    chosen = blackjax.smc.resampling.systematic(jax.random.fold_in(keys[1], 1), swarm.weights, _PARTICLES)
     return total, swarm.tempering_param >= 1, jax.tree.map(lambda leaf: leaf[chosen], swarm.particles)
