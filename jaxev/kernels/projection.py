@@ -38,16 +38,23 @@ def count(blocks: Blocks) -> int:
     return sum(len(block) for block in blocks)
 
 
+def _are_short(blocks: Blocks) -> bool:
+    """Whether to treat the vectors as one array, which compiles to far fewer kernels but runs slower on long ones."""
+    return blocks[0].shape[1] <= 16
+
+
 def vectors(blocks: Blocks) -> list[Array]:
     return [block[i] for block in blocks for i in range(len(block))]
 
 
 @jax.jit
 def dot(a: Array, b: Array) -> Array:
-    """On a CPU, XLA's reductions are slower than its elementwise loops, so those add up most of the products."""
-    if len(a) < 64 or jax.default_backend() != "cpu":
-        return jnp.sum(a * b)
-    return jnp.sum(once(add(jnp.split(jnp.pad(a * b, (0, -len(a) % 8)), 8))))
+    """Over the last axis. On a CPU, XLA's elementwise loops beat its reductions, so they add up most of it."""
+    products = a * b
+    if a.shape[-1] >= 64 and jax.default_backend() == "cpu":
+        padded = jnp.pad(products, [(0, 0)] * (products.ndim - 1) + [(0, -a.shape[-1] % 8)])
+        products = once(add(jnp.split(padded, 8, axis=-1)))
+    return jnp.sum(products, axis=-1)
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -72,6 +79,8 @@ def gram(blocks: Blocks) -> Array:
     if count(blocks) > _FEW:
         stacked = jnp.concatenate(blocks)
         return inner(stacked, stacked)
+    if _are_short(blocks):
+        return dot(jnp.concatenate(blocks)[:, None], jnp.concatenate(blocks))
     rows = vectors(blocks)
     products = {(i, j): dot(a, b) for i, a in enumerate(rows) for j, b in enumerate(rows[: i + 1])}
     order = range(len(rows))
@@ -97,7 +106,7 @@ def project(columns: Blocks, others: Blocks, *, coarse: bool = False) -> Project
         empty = jnp.zeros((0, 0), others[0].dtype)
         return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), gram(others))
     if count(columns) + count(others) <= _FEW:
-        return _gram_schmidt(vectors(columns), vectors(others))
+        return _gram_schmidt(columns, others)
     quick = _cholesky(columns, others, coarse)
     worst = jnp.where(diagonal(quick.factor) == 0, 1, inflation(quick.factor, quick.inverse))
     limit = _tolerable(worst, coarse)
@@ -109,21 +118,20 @@ def _tolerable(like: Array, coarse: bool) -> float:
     return epsilon(like) ** -0.65 if coarse else _SAFE_INFLATION
 
 
-def _gram_schmidt(columns: list[Array], others: list[Array]) -> Projection:
+def _gram_schmidt(columns: Blocks, others: Blocks) -> Projection:
     """Modified Gram–Schmidt, which on [Φ | y] is as stable as Householder's method."""
-    size = len(columns)
-    remaining = columns + others
-    table = []
+    size, blocks, table = count(columns), [*columns, *others], []
+    blocks = [jnp.concatenate(blocks)] if _are_short(blocks) else [vector[None] for vector in vectors(blocks)]
     for k in range(size):
-        pivot, *remaining = remaining
-        square = dot(pivot, pivot)
-        products = [dot(pivot, vector) for vector in remaining]
-        scale = reciprocal(square)
-        remaining = [v - (product * scale) * pivot for v, product in zip(remaining, products, strict=True)]
-        table.append(jnp.stack([jnp.zeros_like(square)] * k + [square, *products]) * jnp.sqrt(scale))
+        pivot = blocks[0][0]
+        products = [dot(pivot, block) for block in blocks]
+        scale = reciprocal(products[0][0])
+        first, *rest = (block - (p * scale)[:, None] * pivot for block, p in zip(blocks, products, strict=True))
+        blocks = [first[1:], *rest] if len(first) > 1 else rest
+        table.append(jnp.concatenate([jnp.zeros(k, scale.dtype), *products]) * jnp.sqrt(scale))
     factor = jnp.stack([row[:size] for row in table])
     inside = jnp.stack([row[size:] for row in table], axis=1)
-    return Projection(factor, invert_upper(factor), inside, gram([vector[None] for vector in remaining]))
+    return Projection(factor, invert_upper(factor), inside, gram(blocks))
 
 
 def _cholesky(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
