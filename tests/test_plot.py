@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.stats import linregress
 
-from jaxev import FitWarning, Model, Term, compare, curve, fit, priors, study, terms
+from jaxev import FitWarning, Free, Model, Term, compare, curve, fit, priors, study, terms
 
 LINE = Model(terms.polynomial(1))
 X = np.array([3.0, 0, 1, 4, 7, 5, 6, 2])
@@ -54,6 +54,21 @@ def test_a_fit_with_its_band_components_and_residuals():
 def test_a_function_that_is_not_pointwise_is_drawn_only_at_the_data():
     result = fit(Model(Term(lambda x: x.cumsum())), X, 3 * X.cumsum())
     assert_allclose(drawn(result.plot(residuals=False), "fit")[1], 3 * X.cumsum()[np.argsort(X)])
+
+
+def test_a_periodic_signal_is_never_drawn_aliased():
+    t = np.sort(np.random.default_rng(0).uniform(0, 2000, 200))
+    model = Model(terms.constant(), terms.sinusoids(frequency=Free(init=1.7609)))
+    y = 15 + 0.1 * np.cos(2 * np.pi * 1.7609 * t)
+    result = fit(model, t, y)
+    assert "fit" not in [line.get_label() for line in result.plot().lines]
+
+    folded = result.plot(fold=1 / 1.7609)
+    for label in ("fit", "sinusoids"):
+        phase, mean = drawn(folded, label)
+        assert_allclose(mean, 15 + 0.1 * np.cos(2 * np.pi * phase))
+    grid = np.linspace(0, 2, 100)
+    assert_allclose(drawn(result.plot(grid=grid), "fit")[1], 15 + 0.1 * np.cos(2 * np.pi * 1.7609 * grid))
 
 
 def test_one_fit_of_a_batch():

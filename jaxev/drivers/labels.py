@@ -134,10 +134,29 @@ def _require_aligned(named: dict[str, Any]) -> None:
                     f"the indexes of {name} and {first} are misaligned, so their points would be paired wrongly: "
                     f"use {name}.reindex({first}.index), or .to_numpy() to pair them by position"
                 )
+    for name, value in named.items():
+        indexes = [_point_labels(v) for v in (value, named["y"])]
+        if _is_xarray(value) != _is_xarray(named["y"]) and _are_shuffled(*indexes):
+            raise ValueError(
+                f"{name} and y have the same labels in different orders, so their points would be paired wrongly: "
+                "sort them alike, or use .to_numpy() to pair them by position"
+            )
     if _is_xarray(named["y"]):
         for name, value in named.items():
             if name != "y" and _is_xarray(value) and "dim_0" not in value.dims:
                 _require_same_coordinates(value, named["y"], name)
+
+
+def _point_labels(value: Any) -> Any:
+    if _is_xarray(value) and value.dims and not isinstance(value, Mapping):
+        return value.indexes.get(value.dims[-1])
+    return value.index if _is_pandas(value) else None
+
+
+def _are_shuffled(first: Any, second: Any) -> bool:
+    if first is None or second is None or len(first) != len(second):
+        return False
+    return bool(not first.equals(second) and first.isin(second).all())
 
 
 def _require_same_coordinates(value: Any, y: Any, name: str) -> None:

@@ -69,12 +69,14 @@ def descend(
     enabled: Any = True,
     approach: np.ndarray | None = None,
     coarse: bool = False,
+    by_digits: bool = False,
     allowance: Allowance = None,
 ) -> Descent:
     """Minimise from z until the optimum is within `tolerance` standard errors.
 
     Where there is no curvature, the tolerance is on the length of the gradient instead. A `coarse`
-    descent does without secant updates, which pay only close to the optimum.
+    descent does without secant updates, which pay only close to the optimum. With `by_digits`, for
+    basis parameters alone, it also ends once they and θ have seven digits.
 
     From a distant start S leads into its poles. So for a cost that has them, `approach` marks the basis
     coordinates, and the default optimiser first finds the basin in those alone, without the penalty term.
@@ -107,7 +109,7 @@ def descend(
         better, slack = once((better, slack))
         best = select(better, point, last)
 
-        distance, pole, basin, fine = _distances(best, box, approach if staged else None)
+        distance, pole, basin, uphill = _distances(best, box, approach if staged else None)
         # A long step in a unitless coordinate is no stall, however flat the cost is along it.
         moved = _length(best, state.z - last.z) + 1e-6 * jnp.sum((state.z - last.z) ** 2 * box.unitless)
         # A step that is only within rounding of the best is progress close to a smooth optimum, but not at a kink.
@@ -116,7 +118,9 @@ def descend(
         approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
         approaching, stalled = once((approaching, stalled & ~state.approaching))
         close = distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2
-        reached = ~approaching & (close | (fine & (distance <= _NEGLIGIBLE**2)))
+        if by_digits:
+            close |= (distance <= _NEGLIGIBLE**2) & _keeps_digits(best, uphill, box)
+        reached = ~approaching & close
         # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
         wary, limit = (~first, _MERGING) if coarse else (approach is not None, _POLE)
         runaway = ~reached & ((stalled & ~(pole < _KINK)) | (wary & ~approaching & (pole > limit)))
@@ -146,7 +150,7 @@ def descend(
 
 def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array, Array, Array, Array]:
     """The squared lengths, per standard error, of the gradient, of the penalty's, and of the rest in the basis;
-    and whether the next step would leave the digits that count as they are."""
+    and Newton's step, uphill."""
     free = box.free(point.z, point.gradient)
     rows = [point.gradient, point.volume_gradient]
     if basis is not None:
@@ -155,8 +159,13 @@ def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array,
     table = jnp.where(free, jnp.stack(rows), 0)
     steps = table if point.curvature is None else solve_free(point.curvature, table, free)
     lengths = jnp.sum(table * steps, axis=1)
-    fine = jnp.all(jnp.abs(steps[0]) <= _DIGITS * jnp.where(box.unitless, 1, jnp.abs(point.z)))
-    return lengths[0], lengths[1], lengths[-1], fine
+    return lengths[0], lengths[1], lengths[-1], steps[0]
+
+
+def _keeps_digits(point: Point, step: Array, box: Box) -> Array:
+    followed = matmul(step, point.details.sensitivity)
+    sizes = jnp.concatenate([jnp.where(box.unitless, 1, point.z), point.details.mean])
+    return jnp.all(jnp.abs(jnp.concatenate([step, followed])) <= _DIGITS * jnp.abs(sizes))
 
 
 def _length(point: Point, step: Array) -> Array:

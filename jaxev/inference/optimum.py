@@ -176,6 +176,7 @@ def _finish(
         "tolerance": tolerance if model.has_curvature else 1e-3,
         "max_steps": max_steps,
         "optimizer": method.optimizer,
+        "by_digits": bool(model.layout.basis.all() and model.has_curvature and not shared.any()),
         "approach": model.layout.basis if poles else None,
     }
     run: Callable = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend

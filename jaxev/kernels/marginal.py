@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from jaxev.kernels.projection import Blocks, combine, count, inflation, inner, project
+from jaxev.kernels.projection import Blocks, combine, count, cross, inflation, project
 from jaxev.kernels.small import diagonal, epsilon, matmul, square_root
 from jaxev.kernels.tall import is_tall, shorten_rows
 
@@ -188,11 +188,10 @@ def _with_tangent(solution: Solution, primals: tuple, tangents: tuple) -> tuple[
     if not len(mean):
         return solution, zero._replace(rss=2 * jnp.sum(y * d_y))
 
-    design, d_design = jnp.concatenate(columns), jnp.concatenate(d_columns)
     residual = y - combine(mean, columns)
     d_residual = d_y - combine(mean, d_columns)
-    pull = matmul(d_design, residual) + matmul(design, d_residual)
-    half = inner(design, d_design)
+    pull = (cross(d_columns, [residual[None]]) + cross(columns, [d_residual[None]]))[:, 0]
+    half = cross(columns, d_columns)
     d_gram = half + half.T
     tangent = zero._replace(
         mean=matmul(cov, pull),

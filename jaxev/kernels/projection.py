@@ -74,6 +74,13 @@ def _along_lanes(size: int, batched: list[bool], rows: Array, vectors: Array) ->
     return jnp.sum(rows * vectors[..., None, :], axis=-1) if batched[0] else inner(vectors, rows), True
 
 
+def cross(first: Blocks, second: Blocks) -> Array:
+    """`inner` for blocks. For a few vectors, its derivatives fuse with what made them."""
+    if max(count(first), count(second)) > _FEW // 2:
+        return inner(jnp.concatenate(first), jnp.concatenate(second))
+    return jnp.array([[jnp.sum(a * b) for b in vectors(second)] for a in vectors(first)])
+
+
 def gram(blocks: Blocks) -> Array:
     """All inner products among the vectors."""
     if count(blocks) > _FEW:

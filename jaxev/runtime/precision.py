@@ -23,7 +23,8 @@ def as_dtype(tree: T, dtype: Any) -> T:
     """Every floating-point leaf as an array of the given type. `jit` moves NumPy's faster than `jnp.asarray` does."""
 
     def cast(leaf: Any) -> Any:
-        array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        # A view, since JAX remembers how it traced a NumPy object, and would recall that outside 64-bit mode too.
+        array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf).view()
         return array.astype(dtype, copy=False) if jnp.issubdtype(array.dtype, jnp.floating) else leaf
 
     return jax.tree.map(cast, tree)

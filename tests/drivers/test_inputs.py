@@ -178,3 +178,16 @@ def test_a_stored_batch_is_never_read_whole():
     result = fit(LINE, X, Store())
     assert_allclose(result.theta[-6:], lines(Y))
     assert max(reads) <= len(values) / 8
+
+
+def test_error_bars_in_another_unit_are_refused():
+    y, yerr = (xr.DataArray([1.0, 3, 2, 5], attrs={"units": unit}) for unit in ("mag", "mmag"))
+    with pytest.raises(ValueError, match="y is in mag, but yerr is in mmag"):
+        fit(Model(terms.polynomial(1)), [0, 1, 2, 3], y, yerr=yerr)
+
+
+def test_pandas_beside_xarray_must_be_in_the_same_order():
+    x, y = pd.Series([0, 1, 2, 3], list("abcd")), xr.DataArray([1, 3, 2, 5], {"run": list("abcd")})
+    assert fit(Model(terms.polynomial(1)), x, y).theta == pytest.approx([1.1, 1.1])
+    with pytest.raises(ValueError, match="different orders"):
+        fit(Model(terms.polynomial(1)), x[::-1], y)
