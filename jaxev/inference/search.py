@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxev.inference.descent import descend
 from jaxev.inference.families import families
-from jaxev.inference.grid import Grid
+from jaxev.inference.grid import Grid, from_axis
 from jaxev.inference.lanes import Allowance, any_lane, remaining
 from jaxev.inference.moves import TRIES, Placement, propose
 from jaxev.inference.point import Point
@@ -33,6 +33,9 @@ _WORTHWHILE = 0.02
 
 _RIVAL = 0.4
 """The share of the best first candidate's gain that makes another worth a run of its own."""
+
+_TIED_TRIALS = (0.5, 0.25, 0.75, 0.1)
+"""For each rerun, where a tied parameter lies among its candidates."""
 
 
 class Notes(NamedTuple):
@@ -147,6 +150,8 @@ def _run(
     pairs = zip(families(problem.model), grids, strict=True)
     proposers = [partial(propose, family, grid, problem, space, pool, bins) for family, grid in pairs]
 
+    tied, trial = _tied_trial(problem, space, grids[0], start.placement.z, opening)
+
     def pending(count: Array, state: _Run) -> Array:
         """Whether some slot has not been scanned since the last move."""
         unscanned = (count < len(visits)) | (state.idle < len(visits) - 1)
@@ -157,6 +162,9 @@ def _run(
         family, slot = jnp.asarray(visits)[count % len(visits)]
         moves, wanted = lax.switch(family, proposers, state.placement, slot), pending(count, state)
         active, first = state.placement.active | moves.columns, jnp.where(count == 0, opening, 0)
+
+        held = tied & (opening > 0) & (count < len(visits) - 1)
+        box = space.box.holding(held, trial) if tied.any() else space.box
 
         def basin(z: Array) -> Point:
             return pool.total(projected(problem, space, z, penalised=False, active=active))
@@ -177,7 +185,7 @@ def _run(
                 "coarse": True,
                 "allowance": remaining(allowance, state.postponed),
             }
-            point, _, _, merged, postponed = descend(basin, moves.z[rank], space.box, **options)
+            point, _, _, merged, postponed = descend(basin, moves.z[rank], box, **options)
             notes, lowest = state.notes, state.placement.value
             if bins:
                 entry = point.z, jnp.where(jnp.all(active), point.value, jnp.inf), point.curvature
@@ -199,6 +207,18 @@ def _run(
 
     # All lanes visit the same slot, so that they share its candidates.
     return lax.while_loop(lambda carry: any_lane(pending(*carry)), visit, (jnp.array(0), start))[1]
+
+
+def _tied_trial(problem: Problem, space: Space, grid: Grid, z: Array, opening: Array) -> tuple[np.ndarray, Array]:
+    """The tied entries that a rerun holds while it places the components, and their values.
+
+    Left free, a tied width swells to cover a blend, and the components that follow merge to make up for it.
+    """
+    first, layout = families(problem.model)[0], problem.model.layout
+    tied = layout.mask(lambda parameter: first.opening and parameter in first.parameters and not parameter.components)
+    entries = first.entries(layout)[0]
+    placed = grid.place(jnp.full(len(entries), jnp.array(_TIED_TRIALS, z.dtype)[opening - 1]))
+    return tied, space.coordinates(space.natural(z).at[entries].set(from_axis(placed, layout.logs[entries])))
 
 
 def _note(notes: Notes, row: Any, *entry: Array) -> Notes:

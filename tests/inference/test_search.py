@@ -91,3 +91,15 @@ def test_bounds_too_wide_to_resolve_are_not_ok():
     x = np.random.default_rng(0).uniform(0, 1e6, 6)
     with pytest.warns(FitWarning, match="narrow the bounds"):
         fit(Model(terms.sinusoids(frequency=Free(1, 100))), x, [1, 0, 2, 1, 5, -3], criterion="profile")
+
+
+@pytest.mark.filterwarnings("ignore::jaxev.FitWarning")
+@pytest.mark.slow
+def test_a_tied_width_does_not_swell_over_blends():
+    rng, x = np.random.default_rng(0), np.linspace(0, 100, 300)
+    centers, widths = np.sort(rng.uniform(5, 95, (300, 5))), rng.uniform(2, 8, 300)
+    peaks = rng.uniform(1, 5, (300, 5, 1)) * 16.0 ** -(((x - centers[..., None]) / widths[:, None, None]) ** 2)
+    y = peaks.sum(axis=1) + 1 + 0.1 * rng.normal(size=(300, 300))
+    model = Model(terms.gaussian_peaks(count=5, center=Free(0, 100), fwhm=Free(1, 20, tied=True)), terms.constant())
+    local = fit(model, x, y, init={"center": centers, "fwhm": widths}, criterion="profile")
+    assert np.mean(fit(model, x, y, criterion="profile").cost > local.cost + 3) < 0.02
