@@ -28,6 +28,7 @@ from jaxev.model.problem import Problem
 from jaxev.noise import Counts
 
 _FIRST_PIVOT = 0.03
+_ROUNDS = 4
 _ROUGH_TOLERANCE = 3e-3
 """In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
 
@@ -40,7 +41,7 @@ class Method:
     held: tuple[int, ...] = ()
     """The entries that stay at their starts."""
     unpenalised: bool = False
-    """Whether to tune without the flat columns' determinant, though with the degrees of freedom that they take."""
+    """Whether the flat columns' determinant is left out in tuning the basis parameters."""
 
 
 class Optimum(NamedTuple):
@@ -86,8 +87,6 @@ def refine(
     problem: Problem, start: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method, allowance: Allowance = None
 ) -> Optimum:
     """From the basin to the optimum of the model's own cost."""
-    if method.unpenalised:
-        problem = problem._replace(model=problem.model.replace(profile=True, restricted=True))
     model, layout = problem.model, problem.model.layout
     problem = problem.compress(model.values(start))
     shared, pool = shared_entries(model, method), pool_of(problem, method)
@@ -99,6 +98,8 @@ def refine(
         z = sweep(problem, space, z, (pool if shared.all() else Pool()).sum)
         if shared.any() and not shared.all():
             z = jnp.where(shared, pool.median(z), z)
+        if method.unpenalised:
+            return Optimum(_alternate(problem, space, z, grids, max_steps, method), space)
         return Optimum(_finish(problem, space, z, grids, max_steps, method, allowance, postponed), space)
 
     if not grids or (layout.basis.all() and not isinstance(model.noise, Counts)):
@@ -153,6 +154,31 @@ def _search(
     placement, _, postponed = search(problem, space, z, grids, pool, fresh=fresh, allowance=allowance)
     natural = space.natural(placement.z)
     return natural[ordering(model, natural).entries] if method.shared and not together else natural, postponed
+
+
+def _alternate(
+    problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method
+) -> Descent:
+    """Tune the basis parameters without the flat columns' determinant, and the rest with it, in turn.
+
+    The two sets are orthogonal in the information, so a few rounds suffice, as in iterated generalised least squares.
+    """
+    basis = problem.model.layout.basis
+    plain = problem._replace(model=problem.model.replace(profile=True, restricted=True))
+
+    def tune(problem: Problem, held: np.ndarray, z: Array, grids: tuple[Grid, ...], steps: Any) -> Descent:
+        part = space.replace(box=space.box.holding(held, z))
+        return _finish(problem, part, z, grids, steps, method, None, jnp.array(False))
+
+    if basis.all():
+        return tune(plain, ~basis, z, grids, max_steps)
+
+    def both(turn: Array, last: Descent) -> Descent:
+        rest = tune(problem, basis, last.point.z, (), jnp.where(turn == 0, 0, max_steps))
+        found = tune(plain, ~basis, rest.point.z, grids, max_steps)
+        return found._replace(converged=found.converged & rest.converged)
+
+    return lax.fori_loop(0, _ROUNDS, both, blank(evaluator(plain, space), z))
 
 
 def _finish(

@@ -12,7 +12,7 @@ from jaxev.inference.projected import masked
 from jaxev.inference.space import Space
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.marginal import BlockPrior, centred, flat_mask, regress, times
-from jaxev.kernels.small import reciprocal
+from jaxev.kernels.small import epsilon, reciprocal
 from jaxev.model.bound import BoundModel
 from jaxev.model.cost import integrate_out
 from jaxev.model.layout import Role
@@ -62,6 +62,8 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
         rss = jnp.maximum(rss, exact_rss(estimates, found.norms))
     spare = problem.points - model.size
     noise = jnp.where(spare >= 2, rss / spare, jnp.maximum(0.1 * jnp.sum(y**2), rss) / problem.points)
+    # Data that are all zero have no scale, and the least RSS would overflow the priors, which are in the noise's units.
+    noise = jnp.where(jnp.any(y != 0), noise, epsilon(y))
 
     seeded = natural
     for parameter in layout.parameters:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
 from jaxev.kernels.projection import Blocks, combine, count, cross, inflation, project
-from jaxev.kernels.small import diagonal, epsilon, matmul, square_root
+from jaxev.kernels.small import diagonal, epsilon, matmul, square_root, varying
 from jaxev.kernels.tall import is_tall, shorten_rows
 
 
@@ -153,12 +153,14 @@ def solve(columns: Blocks, y: Array, priors: Priors) -> Solution:
     found = regress(columns, [centred(columns, y, priors)[None]], priors, own=True)
     mean = found.coefficients[-1] + prior_mean(priors, y)
     cov = matmul(found.root, found.root.T)
+    rss, log_det = found.products[-1, -1], found.log_det
     score, precision, transfer = jnp.zeros_like(mean), jnp.zeros_like(cov), jnp.zeros_like(cov)
     if not flat_mask(priors).all():
         score, precision = found.products[-1, :-1], found.products[:-1, :-1]
         transfer = jnp.eye(len(mean), dtype=y.dtype) - found.coefficients[:-1].T
-    rss = found.products[-1, -1]
-    return Solution(mean, cov, rss, found.log_det, score, precision, transfer, found.root, found.norms, found.singular)
+        # Their tangents use the last two, and `vmap` of a custom rule needs a value batched wherever its tangent is.
+        cov, log_det = varying((cov, log_det), rss > 0)
+    return Solution(mean, cov, rss, log_det, score, precision, transfer, found.root, found.norms, found.singular)
 
 
 @jax.custom_jvp

@@ -89,6 +89,14 @@ def test_meaningless_comparisons_are_refused(other, message):
         compare({"level": Model(terms.constant()), "other": other}, BX, BY)
 
 
+def test_the_area_would_pick_a_winner_by_the_units_of_x():
+    level = fit(Model(terms.constant()), BX, BY).cost
+    assert [fit(Model(terms.polynomial(1)), np.multiply(BX, unit), BY).cost < level for unit in (1, 1000)] == [
+        True,
+        False,
+    ]
+
+
 def test_curves_tune_the_rest():
     def peak(center):
         return Model(terms.gaussian_peaks(center=center, fwhm=Free(1, 6, init=2)))

@@ -118,6 +118,7 @@ def test_one_bad_data_set_disturbs_no_other(spoil):
     assert list(result.status) == [Status.OK, Status.INVALID_DATA, Status.OK]
     assert np.isnan(result.theta[1]).all()
     assert_array_equal(result.cov[[0, 2]], fit(BUMPS, X, Y).cov[[0, 2]])
+    assert_allclose(result.theta[[0, 2]], [fit(BUMPS, X, row).theta for row in spoilt[[0, 2]]], rtol=1e-6)
 
 
 def test_new_data_and_other_batch_sizes_compile_nothing(caplog):
@@ -147,6 +148,13 @@ def test_units_do_not_matter(unit):
     assert_allclose(scaled.stderr["fwhm"] / unit, plain.stderr["fwhm"], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("prior", "dimensions"), [(None, 2), (Gaussian(), 4)])
+def test_a_line_follows_the_units_of_y(prior, dimensions):
+    plain, scaled = (fit(Model(terms.polynomial(1, prior=prior)), BX, BY * unit) for unit in (1, 1e8))
+    assert_allclose(scaled.theta, 1e8 * plain.theta, rtol=1e-6)
+    assert scaled.cost - plain.cost == pytest.approx(dimensions * np.log(1e8))
+
+
 def test_bounds_hold():
     model = Model(Term(bump, count=2, center=Free([-3.5, 0], [0, 10])))
     with pytest.warns(FitWarning, match="AT_BOUND"):
@@ -165,9 +173,20 @@ def test_a_fit_that_is_cut_off_reports_the_point_that_it_reached():
     assert_allclose(result.theta, np.linalg.lstsq(np.exp(-((X[:, None] - result.params["center"]) ** 2) / 2), Y[0])[0])
 
 
+@pytest.mark.parametrize("options", [{}, {"optimizer": optax.adam(0.01)}])
+def test_a_cut_off_fit_of_a_prior_reports_the_point_that_it_reached(options):
+    model = Model(terms.polynomial(1, prior=Gaussian()))
+    with pytest.warns(FitWarning, match="NOT_CONVERGED"):
+        result = fit(model, BX, BY, max_steps=1, **options)
+    design, ratio = np.vander(BX, 2, True), result.params["sigma"] / result.params["scale"]
+    assert_allclose(result.theta, np.linalg.solve(design.T @ design + ratio**2 * np.eye(2), design.T @ BY))
+    assert result.cost == pytest.approx(cost(model, result.params, BX, BY), abs=1e-10)
+
+
 def test_a_start_far_from_the_data_stalls():
+    y = np.exp(-((np.arange(10) - 4) ** 2) / 2)
     with pytest.warns(FitWarning, match="DEGENERATE"):
-        result = fit(Model(Term(bump, center=Free(init=1000))), np.arange(10), np.exp(-((np.arange(10) - 4) ** 2) / 2))
+        result = fit(Model(Term(bump, center=Free(init=1000))), np.arange(10), y, max_steps=2**31 - 1)
     assert result.params["center"] == 1000
 
 

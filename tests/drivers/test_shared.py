@@ -1,12 +1,14 @@
 """Parameters common to a batch, against one joint least-squares problem."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
 
-from jaxev import FitWarning, Free, Model, Status, cost, fit, terms
-from jaxev.noise import Poisson, White
+from jaxev import FitWarning, Free, Model, Status, cost, fit, simulate, terms
+from jaxev.noise import AR1, Jitter, Poisson, White
 from jaxev.priors import Gaussian
 
 T = np.linspace(0, 10, 60)
@@ -44,6 +46,35 @@ def test_a_global_fit_of_many_weak_curves_is_unbiased(counts):
     for name, truth in ({"lifetime": 2} if counts else {"lifetime": 2, "sigma": 2}).items():
         assert abs(result.params[name] - truth) < 3 * result.stderr[name] < 0.05
     assert result.cost == pytest.approx(cost(model, result.params, T, y[0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("baseline", "noise", "truth"),
+    [
+        (None, AR1(), {"rho": 0.5, "sigma": 1}),
+        (None, Jitter(), {"jitter": 1}),
+        (Gaussian(), White(), {"scale": 0.5, "sigma": 1}),
+    ],
+)
+def test_a_global_fit_keeps_the_noise_and_the_priors_unbiased(baseline, noise, truth):
+    rng, t, truth = np.random.default_rng(0), np.linspace(0, 10, 12), truth | {"lifetime": 2}
+    decay = terms.decays(lifetime=Free(0.1, 20, log=True, init=1))
+    model = Model(terms.constant(prior=baseline), decay, noise=noise)
+    y = simulate(model, t, truth | {"theta": [0, 20]}, trials=3000, yerr=1) + 0.5 * rng.normal(size=(3000, 1))
+    result = fit(model, t, y, yerr=1, shared=list(truth))[0]
+    for name, value in truth.items():
+        assert abs(result.params[name] - value) < 3 * result.stderr[name] < 0.06
+
+
+def test_a_data_set_of_zeros_does_not_stop_the_others():
+    decay = terms.decays(lifetime=Free(0.1, 20, log=True, init=1))
+    y = 20 * np.exp(-T / 2) + np.random.default_rng(0).normal(size=(20, 60))
+    y[-1] = 0
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        result = fit(Model(terms.constant(prior=Gaussian(1)), decay), T, y, shared=True)
+    assert result.ok[:-1].all()
+    assert abs(result.params["lifetime"][0] - 2) < 3 * result.stderr["lifetime"][0] < 0.1
 
 
 def test_a_shared_width_beside_own_centres():

@@ -193,3 +193,17 @@ def test_the_sampling_distribution():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_second_derivatives_of_a_batch_with_one_design(x64):
+    rng = np.random.default_rng(0)
+    design, y = rng.normal(size=(30, 12)), rng.normal(size=(3, 30))
+
+    def dense(sigma):
+        covariance = 2 * design @ design.T + sigma**2 * np.eye(30)
+        return -jax.scipy.stats.multivariate_normal.logpdf(y, np.zeros(30), covariance).sum()
+
+    def ours(sigma):
+        return jax.vmap(lambda row: neg_log_evidence(design, row, sigma, 2))(y).sum()
+
+    assert jax.hessian(ours)(0.5) == pytest.approx(jax.hessian(dense)(0.5), rel=1e-9)
