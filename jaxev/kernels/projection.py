@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxev.kernels.small import add, diagonal, epsilon, invert_upper, matmul, once, reciprocal, replace_if
+from jaxev.kernels.small import add, diagonal, epsilon, invert_upper, matmul, once, reciprocal, replace_if, symmetric
 
 Blocks = Sequence[Array]
 
@@ -71,7 +71,7 @@ def along(rows: Array, vector: Array) -> Array:
 @along.def_vmap
 def _along_lanes(size: int, batched: list[bool], rows: Array, vectors: Array) -> tuple[Array, bool]:
     """Rows common to all lanes make one matrix product. A batch of matrix–vector products would be a scalar loop."""
-    return jnp.sum(rows * vectors[..., None, :], axis=-1) if batched[0] else inner(vectors, rows), True
+    return dot(rows, vectors[..., None, :]) if batched[0] else inner(vectors, rows), True
 
 
 def cross(first: Blocks, second: Blocks) -> Array:
@@ -89,9 +89,7 @@ def gram(blocks: Blocks) -> Array:
     if _are_short(blocks):
         return dot(jnp.concatenate(blocks)[:, None], jnp.concatenate(blocks))
     rows = vectors(blocks)
-    products = {(i, j): dot(a, b) for i, a in enumerate(rows) for j, b in enumerate(rows[: i + 1])}
-    order = range(len(rows))
-    return jnp.array([[products[max(i, j), min(i, j)] for j in order] for i in order])
+    return symmetric(lambda i, j: dot(rows[i], rows[j]), len(rows))
 
 
 def combine(coefficients: Array, blocks: Blocks) -> Array | int:

@@ -26,6 +26,12 @@ def add(arrays: Iterable[Array]) -> Array:
     return reduce(operator.add, arrays)
 
 
+def symmetric(entry: Callable[[int, int], Array], size: int) -> Array:
+    """The symmetric matrix with these entries on and below its diagonal."""
+    entries = {(i, j): entry(i, j) for i in range(size) for j in range(i + 1)}
+    return jnp.array([[entries[max(i, j), min(i, j)] for j in range(size)] for i in range(size)])
+
+
 def select(condition: Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxev.kernels.projection import along, inner
-from jaxev.kernels.small import diagonal, invert_positive, matmul
+from jaxev.kernels.small import diagonal, invert_positive, matmul, symmetric
 from jaxev.model.part import Part
 
 
@@ -65,8 +65,8 @@ class Independent(Whitening):
         candidates = jnp.where(finite, candidates, jnp.finfo(candidates.dtype).max ** 0.25)
         weights = self.whiten(jnp.ones((1, length), candidates.dtype))
         cross = inner(whitened * weights, candidates.reshape(-1, length))
-        own = along((candidates[:, :, None] * candidates[:, None]).reshape(-1, length), weights[0] ** 2)
-        return cross.reshape(-1, count, width), own.reshape(count, width, width)
+        own = symmetric(lambda i, j: along(candidates[:, i] * candidates[:, j], weights[0] ** 2), width)
+        return cross.reshape(-1, count, width), jnp.moveaxis(own, -1, 0)
 
 
 class Markov(Whitening):

@@ -201,9 +201,9 @@ def test_second_derivatives_of_a_batch_with_one_design(x64):
 
     def dense(sigma):
         covariance = 2 * design @ design.T + sigma**2 * np.eye(30)
-        return -jax.scipy.stats.multivariate_normal.logpdf(y, np.zeros(30), covariance).sum()
+        return -jax.scipy.stats.multivariate_normal.logpdf(jnp.asarray(y), jnp.zeros(30), covariance).sum()
 
     def ours(sigma):
         return jax.vmap(lambda row: neg_log_evidence(design, row, sigma, 2))(y).sum()
 
-    assert jax.hessian(ours)(0.5) == pytest.approx(jax.hessian(dense)(0.5), rel=1e-9)
+    assert_allclose(jax.hessian(ours)(0.5), jax.hessian(dense)(0.5), rtol=1e-9)
