@@ -12,7 +12,7 @@ from jaxev.drivers.fitting import run_fit
 from jaxev.drivers.intake import prepare
 from jaxev.drivers.result import Fit
 from jaxev.drivers.table import Table, Tabulated
-from jaxev.inference.optimum import Method
+from jaxev.inference.method import Method
 from jaxev.model.arrays import numeric
 from jaxev.model.bound import Kind
 from jaxev.model.layout import Role

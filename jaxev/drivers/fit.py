@@ -11,7 +11,7 @@ from tqdm import tqdm
 from jaxev.drivers.fitting import run_fit
 from jaxev.drivers.intake import prepare
 from jaxev.drivers.result import Fit
-from jaxev.inference.optimum import Method
+from jaxev.inference.method import Method
 from jaxev.inference.status import Status
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role

@@ -14,7 +14,8 @@ from jaxev.drivers.stages import Stage, Survey, lanes
 from jaxev.drivers.streaming import reduce, streams
 from jaxev.inference.estimate import Estimate, estimate
 from jaxev.inference.lanes import AXIS, Allowance
-from jaxev.inference.optimum import Method, locate, refine
+from jaxev.inference.method import Method
+from jaxev.inference.optimum import locate, refine
 from jaxev.inference.starts import neutral
 from jaxev.model.problem import Problem
 from jaxev.runtime.batches import Job

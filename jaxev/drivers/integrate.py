@@ -18,6 +18,7 @@ from jaxev.inference.integration.proposal import Proposal
 from jaxev.inference.integration.tempering import temper
 from jaxev.inference.status import Status, count_statuses
 from jaxev.model.bound import Kind
+from jaxev.model.captured import fingerprint
 from jaxev.model.names import Names
 from jaxev.model.term import Term, whole
 from jaxev.model.tracing import trace
@@ -38,7 +39,8 @@ def integrate(
         area 2.5
     """
     names = Names({})
-    function = names.refer(Term(log_likelihood).with_params(params), "", ())
+    term = Term(log_likelihood).with_params(params)
+    function = names.refer(term.replace(captured=fingerprint(term)), "", ())
     layout, low, high = names.layout()
     if not layout.size:
         raise ValueError("there is nothing to integrate over: give at least one parameter as Free(...)")

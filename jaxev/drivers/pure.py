@@ -13,7 +13,8 @@ from jaxev.drivers.intake import prepare
 from jaxev.drivers.values import named_values
 from jaxev.inference.estimate import natural_optimum, status_of
 from jaxev.inference.implicit import following
-from jaxev.inference.optimum import Method, find_optimum
+from jaxev.inference.method import Method
+from jaxev.inference.optimum import find_optimum
 from jaxev.inference.ordering import ordering
 from jaxev.inference.status import Status
 from jaxev.kernels.small import diagonal

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev.inference.method import Method, pool_of, shared_entries
 from jaxev.inference.newton import solve_free
-from jaxev.inference.optimum import Method, Optimum, pool_of, shared_entries
+from jaxev.inference.optimum import Optimum
 from jaxev.inference.ordering import ordering
 from jaxev.inference.point import Point
 from jaxev.inference.space import Space

@@ -16,8 +16,8 @@ from jaxev.inference.point import Linear, Point, blur_of, moving
 from jaxev.inference.space import Space
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.marginal import times
-from jaxev.kernels.projection import combine, inner
 from jaxev.kernels.small import epsilon, matmul
+from jaxev.kernels.vectors import combine, inner
 from jaxev.model.cost import Marginal, integrate_out
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem, System

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev.inference.estimate import Estimate
-from jaxev.kernels.projection import inner
 from jaxev.kernels.small import matmul
+from jaxev.kernels.vectors import inner
 from jaxev.model.bound import BoundModel
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem

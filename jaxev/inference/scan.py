@@ -13,8 +13,8 @@ from jaxev.inference.families import Family
 from jaxev.inference.grid import BLOCK, Grid, from_axis, lattice
 from jaxev.inference.projected import Slopes, masked
 from jaxev.kernels.marginal import BlockPrior, centred, prior_mean, regress
-from jaxev.kernels.projection import combine, vectors
 from jaxev.kernels.small import UNROLLED, add, epsilon, matmul, solve_positive
+from jaxev.kernels.vectors import combine, vectors
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
 

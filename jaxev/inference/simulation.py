@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.kernels.projection import combine, inflation, project
+from jaxev.kernels.projection import inflation, project
 from jaxev.kernels.small import diagonal
+from jaxev.kernels.vectors import combine
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts, White
 

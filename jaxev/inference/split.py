@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxev.inference.families import Family
-from jaxev.kernels.projection import inner
+from jaxev.kernels.vectors import inner
 from jaxev.model.problem import Problem
 
 _OPPOSED = -0.7

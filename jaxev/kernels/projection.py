@@ -1,23 +1,15 @@
 """The orthogonal factorisation Φ = QR, and the projection of other vectors on Q.
 
-Vectors come as a list of blocks, each of shape (m, N), so that few of them are never copied
-into one array. Q is not formed, and under `vmap` a Φ common to all lanes is factored once.
+Q is not formed, and under `vmap` a Φ common to all lanes is factored once.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
-from jaxev.kernels.small import add, diagonal, epsilon, invert_upper, matmul, once, reciprocal, replace_if, symmetric
-
-Blocks = Sequence[Array]
-
-_FEW = 10
-"""The most vectors for which one fused reduction a pair beats a matrix product."""
+from jaxev.kernels.small import diagonal, epsilon, invert_upper, matmul, reciprocal, replace_if
+from jaxev.kernels.vectors import FEW, Blocks, along, are_short, combine, count, dot, gram, inner, vectors
 
 _SAFE_INFLATION = 1e3
 """Inner products lose as many digits as the largest variance inflation factor has."""
@@ -34,71 +26,6 @@ class Projection(NamedTuple):
     """The inner products among their residuals v − QQᵀv: (E, E)."""
 
 
-def count(blocks: Blocks) -> int:
-    return sum(len(block) for block in blocks)
-
-
-def _are_short(blocks: Blocks) -> bool:
-    """Whether to treat the vectors as one array, which compiles to far fewer kernels but runs slower on long ones."""
-    return blocks[0].shape[1] <= 16
-
-
-def vectors(blocks: Blocks) -> list[Array]:
-    return [block[i] for block in blocks for i in range(len(block))]
-
-
-@jax.jit
-def dot(a: Array, b: Array) -> Array:
-    """Over the last axis. On a CPU, XLA's elementwise loops beat its reductions, so they add up most of it."""
-    products = a * b
-    if a.shape[-1] >= 64 and jax.default_backend() == "cpu":
-        padded = jnp.pad(products, [(0, 0)] * (products.ndim - 1) + [(0, -a.shape[-1] % 8)])
-        products = once(add(jnp.split(padded, 8, axis=-1)))
-    return jnp.sum(products, axis=-1)
-
-
-def inner(a: Array, b: Array) -> Array:
-    """The inner product of each row of `a` with each row of `b`."""
-    return lax.dot_general(a, b, (((1,), (1,)), ((), ())), precision="highest")
-
-
-@custom_vmap
-def along(rows: Array, vector: Array) -> Array:
-    """The inner product of each row with one vector. Not for reverse-mode derivatives."""
-    return inner(vector[None], rows)[0]
-
-
-@along.def_vmap
-def _along_lanes(size: int, batched: list[bool], rows: Array, vectors: Array) -> tuple[Array, bool]:
-    """Rows common to all lanes make one matrix product. A batch of matrix–vector products would be a scalar loop."""
-    return dot(rows, vectors[..., None, :]) if batched[0] else inner(vectors, rows), True
-
-
-def cross(first: Blocks, second: Blocks) -> Array:
-    """`inner` for blocks. For a few vectors, its derivatives fuse with what made them."""
-    if max(count(first), count(second)) > _FEW // 2:
-        return inner(jnp.concatenate(first), jnp.concatenate(second))
-    return jnp.array([[jnp.sum(a * b) for b in vectors(second)] for a in vectors(first)])
-
-
-def gram(blocks: Blocks) -> Array:
-    """All inner products among the vectors."""
-    if count(blocks) > _FEW:
-        stacked = jnp.concatenate(blocks)
-        return inner(stacked, stacked)
-    if _are_short(blocks):
-        return dot(jnp.concatenate(blocks)[:, None], jnp.concatenate(blocks))
-    rows = vectors(blocks)
-    return symmetric(lambda i, j: dot(rows[i], rows[j]), len(rows))
-
-
-def combine(coefficients: Array, blocks: Blocks) -> Array | int:
-    """The sum of the vectors, each times its coefficient."""
-    if count(blocks) > _FEW:
-        return matmul(coefficients, jnp.concatenate(blocks))
-    return sum(coefficients[i] * row for i, row in enumerate(vectors(blocks)))
-
-
 def inflation(factor: Array, inverse: Array) -> Array:
     """1/sin² of the angle between each column and the span of the rest; infinite if they are dependent."""
     value = jnp.sum(factor**2, axis=0) * jnp.sum(inverse**2, axis=1)
@@ -110,12 +37,11 @@ def project(columns: Blocks, others: Blocks, *, coarse: bool = False) -> Project
     if not count(columns):
         empty = jnp.zeros((0, 0), others[0].dtype)
         return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), gram(others))
-    if count(columns) + count(others) <= _FEW:
+    if count(columns) + count(others) <= FEW:
         return _gram_schmidt(columns, others)
     quick = _cholesky(columns, others, coarse)
     worst = jnp.where(diagonal(quick.factor) == 0, 1, inflation(quick.factor, quick.inverse))
-    limit = _tolerable(worst, coarse)
-    return replace_if(~jnp.all(worst < limit), _householder, quick, columns, others)
+    return replace_if(~jnp.all(worst < _tolerable(worst, coarse)), _householder, quick, columns, others)
 
 
 def _tolerable(like: Array, coarse: bool) -> float:
@@ -126,7 +52,7 @@ def _tolerable(like: Array, coarse: bool) -> float:
 def _gram_schmidt(columns: Blocks, others: Blocks) -> Projection:
     """Modified Gram–Schmidt, which on [Φ | y] is as stable as Householder's method."""
     size, blocks, table = count(columns), [*columns, *others], []
-    blocks = [jnp.concatenate(blocks)] if _are_short(blocks) else [vector[None] for vector in vectors(blocks)]
+    blocks = [jnp.concatenate(blocks)] if are_short(blocks) else [vector[None] for vector in vectors(blocks)]
     for k in range(size):
         pivot = blocks[0][0]
         products = [dot(pivot, block) for block in blocks]

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxev.kernels.projection import Blocks, gram, project
+from jaxev.kernels.projection import project
 from jaxev.kernels.small import epsilon, invert_upper, matmul
+from jaxev.kernels.vectors import Blocks, gram
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxev.model.arrays import row_count
 from jaxev.model.block import Block
 from jaxev.model.bound import BoundModel
+from jaxev.model.captured import fingerprint
 from jaxev.model.free import as_start
 from jaxev.model.names import Names
 from jaxev.model.part import Ref
@@ -55,7 +56,9 @@ def bind(
     inputs = reader(x, batch)
     rows = count_rows(inputs, x, len(batch)) if rows is None else rows
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[len(batch) :], float), inputs)
-    options = _Options(rows, criterion == "profile", concentrate, integrating, 0 if integrating else order)
+    options = _Options(
+        rows, criterion == "profile", concentrate, integrating, 0 if integrating else order, fingerprint(model)
+    )
     terms = tuple(term for term, _ in met)
     if init or terms != model.terms or noise is not model.noise:
         bound, starts = _settle(terms, noise, one, options, init or {})
@@ -72,6 +75,7 @@ class _Options(NamedTuple):
     concentrate: bool
     integrating: bool
     order: int
+    captured: int
 
 
 _SETTLED: WeakKeyDictionary = WeakKeyDictionary()
@@ -82,7 +86,7 @@ def _settle(
     terms: tuple[Term, ...], noise: Noise, one: Inputs, options: _Options, init: dict
 ) -> tuple[BoundModel, dict]:
     """The bound model and the starts, from the shapes of one data set's inputs."""
-    rows, profile, concentrate, integrating, order = options
+    rows, profile, concentrate, integrating, order, captured = options
     names = Names({name: as_start(value, f"init[{name!r}]") for name, value in init.items()}, integrating)
     blocks = tuple(_block(term, index, one.terms[index], rows, names) for index, term in enumerate(terms))
     noise = names.refer(noise, "", ())
@@ -105,7 +109,7 @@ def _settle(
     level_bounds = names.remove("sigma") if closed else None
     layout, *bounds = names.layout()
     bound = BoundModel(blocks, noise, layout, bounds, level_bounds)
-    bound.profile, bound.integrating, bound.order = profile, integrating, order
+    bound.profile, bound.integrating, bound.order, bound.captured = profile, integrating, order, captured
     return bound, names.starts
 
 

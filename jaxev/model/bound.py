@@ -29,10 +29,11 @@ class BoundModel(Part):
         restricted: Whether they take their degrees of freedom from the noise even so.
         integrating: Whether that σ is integrated under 1/σ, not maximised over.
         order: Up to which order the cost must have exact derivatives, where that takes extra work.
+        captured: A fingerprint of what its functions close over. Compiled code is kept apart by it.
     """
 
     profile = restricted = integrating = False
-    order = 2
+    order, captured = 2, 0
 
     def __init__(
         self,

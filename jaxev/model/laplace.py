@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxev.kernels.marginal import Priors, solve
-from jaxev.kernels.projection import Blocks, combine
 from jaxev.kernels.small import epsilon
+from jaxev.kernels.vectors import Blocks, combine
 from jaxev.model.whitening import Independent
 from jaxev.noise import Counts
 

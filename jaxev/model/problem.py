@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev.kernels.criteria import neg_log
-from jaxev.kernels.projection import Blocks
 from jaxev.kernels.tall import absorb, block_rows, fold_rows, is_tall, shorten, shorten_smoothly
+from jaxev.kernels.vectors import Blocks
 from jaxev.model.bound import BoundModel
 from jaxev.model.laplace import Working, at_mode
 from jaxev.model.part import Values

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxev.kernels.projection import along, inner
 from jaxev.kernels.small import diagonal, invert_positive, matmul, symmetric
+from jaxev.kernels.vectors import along, inner
 from jaxev.model.part import Part
 
 

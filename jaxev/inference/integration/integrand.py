@@ -15,8 +15,8 @@ from jaxev.inference.integration.poles import COLLAPSE
 from jaxev.inference.integration.proposal import MOST_PERMUTED, Group
 from jaxev.inference.ordering import exchangeable, ordering
 from jaxev.kernels.marginal import flat_mask, times
-from jaxev.kernels.projection import combine
 from jaxev.kernels.small import matmul
+from jaxev.kernels.vectors import combine
 from jaxev.model.bound import BoundModel
 from jaxev.model.cost import Marginal, integrate_out
 from jaxev.model.laplace import Working, excess

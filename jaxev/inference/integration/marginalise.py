@@ -17,7 +17,8 @@ from jaxev.inference.integration.modes import first_proposal
 from jaxev.inference.integration.poles import MOST_MASS, log_pole_mass
 from jaxev.inference.integration.proposal import Proposal
 from jaxev.inference.integration.tempering import temper
-from jaxev.inference.optimum import Method, frame, locate, refine
+from jaxev.inference.method import Method
+from jaxev.inference.optimum import frame, locate, refine
 from jaxev.inference.ordering import ordering
 from jaxev.inference.pool import Pool
 from jaxev.inference.search import Notes, search, unplaced
