@@ -50,8 +50,10 @@ def race(contenders, seconds=4.0):
     for _ in range(15):
         for name, fn in contenders.items():
             if sum(warm[name]) < seconds:
-                # Let the threads of the last contender go to sleep.
-                time.sleep(0.02)
+                # OpenBLAS's threads spin for a while after a call. A short call must not pay for waking up, though.
+                time.sleep(0.2)
+                if min([first[name][0], *warm[name]]) < 0.1:
+                    once(fn)
                 warm[name].append(once(fn)[0])
     return {name: Timing(cold, np.median(warm[name]), *rest) for name, (cold, *rest) in first.items()}
 

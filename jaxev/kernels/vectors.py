@@ -50,7 +50,8 @@ def inner(a: Array, b: Array) -> Array:
 @custom_vmap
 def along(rows: Array, vector: Array) -> Array:
     """The inner product of each row with one vector. Not for reverse-mode derivatives."""
-    return inner(vector[None], rows)[0]
+    # With a row of zeros it is a matrix product, which XLA runs faster.
+    return inner(jnp.pad(vector[None], ((0, 1), (0, 0))), rows)[0]
 
 
 @along.def_vmap
