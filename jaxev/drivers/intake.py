@@ -10,8 +10,8 @@ from jaxev.drivers.abscissa import find_abscissa
 from jaxev.drivers.data import DENSE_COPIES, Arrays, Data
 from jaxev.drivers.labels import Labels, points_last
 from jaxev.drivers.stored import StoredRows, is_stored
-from jaxev.drivers.values import array_library, flat_start
-from jaxev.model.arrays import is_table, numeric, numeric_tree, row_count
+from jaxev.drivers.values import flat_start
+from jaxev.model.arrays import array_library, is_table, numeric, numeric_tree, row_count
 from jaxev.model.binding import Binding, bind
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxev.model.arrays import array_library
 from jaxev.model.free import as_start
 from jaxev.model.layout import Layout, Parameter, Role
 
@@ -62,7 +61,3 @@ def _entries(parameter: Parameter, start: Any, batch: tuple[int, ...]) -> Any:
             ..., *np.tril_indices(parameter.shape[0])
         ]
     return entries**2 if parameter.role is Role.SCALE else entries
-
-
-def array_library(*arrays: Any) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np

@@ -14,7 +14,7 @@ from jaxev.model.problem import Problem
 class Method:
     optimizer: optax.GradientTransformation | None = None
     shared: tuple[str, ...] = ()
-    """The parameters common to the lanes of a `vmap` over `pool.AXIS`."""
+    """The parameters common to the lanes of a `vmap` over `lanes.AXIS`."""
     held: tuple[int, ...] = ()
     """The entries that stay at their starts."""
     unpenalised: bool = False

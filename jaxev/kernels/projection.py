@@ -73,13 +73,17 @@ def _cholesky(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
     factor, inverse = _factor(inner(design, design))
     if len(targets) > 1:
         inside = matmul(inner(targets, design), inverse)
-        outside = targets - matmul(inner(inside, inverse), design)
-        return Projection(factor, inverse, inside, inner(outside, outside))
+        return Projection(factor, inverse, inside, _residual_products(inner(inside, inverse), design, targets))
     inside = matmul(along(design, targets[0]), inverse)
     residual = targets[0] - combine(matmul(inverse, inside), [design])
     # For y alone it costs little to project the residual again, which makes θ as accurate as a QR does.
     inside += matmul(along(design, residual), inverse)
     return Projection(factor, inverse, inside[None], gram([residual[None]]))
+
+
+def _residual_products(coefficients: Array, design: Array, targets: Array) -> Array:
+    outside = targets - matmul(coefficients, design)
+    return inner(outside, outside)
 
 
 def _factor(products: Array) -> tuple[Array, Array]:
@@ -103,8 +107,7 @@ def _from_one_product(columns: Blocks, others: Blocks, coarse: bool) -> Projecti
     products = (table[size:, size:] - inner(inside, inside)).at[-1].set(last).at[:, -1].set(last)
 
     def of_residuals(coefficients: Array, stacked: Array) -> Array:
-        outside = stacked[size:] - matmul(coefficients, stacked[:size])
-        return inner(outside, outside)
+        return _residual_products(coefficients, stacked[:size], stacked[size:])
 
     lengths = jnp.sqrt(diagonal(table))
     cancelled = (lengths[size:] + matmul(jnp.abs(coefficients), lengths[:size])) ** 2

@@ -90,6 +90,10 @@ def numeric_tree(x: Any, name: str) -> Any:
     return jax.tree.map(lambda leaf: numeric(leaf, name), x, is_leaf=lambda node: isinstance(node, list))
 
 
+def array_library(*arrays: Any) -> Any:
+    return jax.numpy if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
 def is_table(x: Any) -> bool:
     return isinstance(x, Mapping) or hasattr(x, "columns")
 
@@ -100,7 +104,7 @@ def pick(x: Any, on: Selector) -> Any:
         return x
     if isinstance(on, list):
         columns = [numeric(pick(x, key), f"x[{key!r}]") for key in on]
-        return (jax.numpy if any(isinstance(c, jax.Array) for c in columns) else np).stack(columns, axis=-1)
+        return array_library(*columns).stack(columns, axis=-1)
     if is_table(x):
         keys = list(x.keys())
         if on in keys or on in getattr(x, "coords", ()):
