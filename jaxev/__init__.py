@@ -6,7 +6,7 @@ from jaxev.drivers.compare import Comparison, compare
 from jaxev.drivers.curve import Curve, curve, profile
 from jaxev.drivers.density import LogDensity, log_density
 from jaxev.drivers.evidence import Evidence, evidence
-from jaxev.drivers.fit import FitWarning, fit
+from jaxev.drivers.fit import fit
 from jaxev.drivers.integrate import integrate
 from jaxev.drivers.linear import (
     cost_terms,
@@ -17,6 +17,7 @@ from jaxev.drivers.linear import (
     posterior,
     sampling_distribution,
 )
+from jaxev.drivers.messages import FitWarning
 from jaxev.drivers.pure import Tuned, cost, tune
 from jaxev.drivers.result import Fit
 from jaxev.drivers.sample import Samples, sample

@@ -15,6 +15,7 @@ from jaxev.kernels.small import square_root
 from jaxev.model.arrays import concrete, numeric
 from jaxev.model.free import Free
 from jaxev.model.part import Part, Values
+from jaxev.model.tracing import Source, Traced
 
 __all__ = ["ARD", "Covariance", "Fixed", "Flat", "GPrior", "Gaussian", "Penalty", "Prior"]
 
@@ -22,7 +23,8 @@ __all__ = ["ARD", "Covariance", "Fixed", "Flat", "GPrior", "Gaussian", "Penalty"
 class Prior(Part):
     """The base of priors. `size` and `group` are set when the term meets the data."""
 
-    relative = True
+    relative = False
+    """Whether σ² multiplies its covariance."""
     size: int
     group: int | None
 
@@ -34,6 +36,10 @@ class Prior(Part):
                 if shape not in [(), (1,), (size,)]:
                     raise ValueError(f"term {label} has {size} columns, but its prior's {keyword} is {shape}")
         return self.replace(size=size, group=group)
+
+    def traced(self, shapes: Values, dtype: Any) -> "Prior":
+        """The prior with any function of the user's replaced by its trace. `shapes` are the free values'."""
+        return self
 
     @property
     def flat(self) -> int:
@@ -69,6 +75,8 @@ def _known(value: Any, name: str) -> Any:
 class Flat(Prior):
     """The uniform improper prior of §5.3. With it alone, the cost is the area under the likelihood S."""
 
+    relative = True
+
     def __init__(self) -> None:
         self.set_params()
 
@@ -82,6 +90,8 @@ class Flat(Prior):
 
 class Fixed(Prior):
     """Known coefficients, which make the term an offset. `Fixed(1)` suits a function that has its own amplitude."""
+
+    relative = True
 
     def __init__(self, value: Any):
         self.set_params(value=_known(value, "Fixed's value"))
@@ -132,6 +142,12 @@ class Covariance(Prior):
     @property
     def exchangeable(self) -> bool:
         return False
+
+    def traced(self, shapes: Values, dtype: Any) -> Prior:
+        if self.fn is None:
+            return self
+        params = {keyword: value for keyword, value in self.resolve(shapes).items() if keyword != "mean"}
+        return self.replace(fn=Traced.of(Source.of(self.fn, "Covariance's function", (), params, dtype)))
 
     def shape(self, keyword: str) -> tuple[int, ...] | None:
         return (self.group or self.size,) * 2 if self.fn is None else None
@@ -196,6 +212,8 @@ class GPrior(Prior):
     is integrated over the hyper-g/n prior with a = 3, because a fixed g, such as N, misses a weak
     component beside a very strong one.
     """
+
+    relative = True
 
     def __init__(self, g: Any = None):
         if isinstance(g, Free) or (isinstance(g, int | float) and not 0 < g < np.inf):

@@ -6,7 +6,9 @@ import jax
 import numpy as np
 
 from jaxev import priors, terms
-from jaxev.drivers.fit import fit_quietly, warn_of_failures
+from jaxev.drivers.fit import estimate_all
+from jaxev.drivers.messages import warn_of_failures
+from jaxev.drivers.result import Fit
 from jaxev.inference.status import Status
 from jaxev.model.term import Model, Term
 from jaxev.noise import Noise
@@ -44,7 +46,7 @@ class EvidenceRegressor(RegressorMixin, BaseEstimator):
         array([11.])
     """
 
-    def __init__(self, model: Model | None = None, *, criterion: str = "integrated"):
+    def __init__(self, model: Model | None = None, *, criterion: str = "restricted"):
         self.model = model
         self.criterion = criterion
 
@@ -55,10 +57,10 @@ class EvidenceRegressor(RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         x, rows = self._as_x(X)
         y = np.pad(np.asarray(y, float), (0, rows - len(y)), constant_values=np.nan)
-        result = fit_quietly(self._model(), x, y, criterion=self.criterion)
+        result = Fit.of(*estimate_all(self._model(), x, y, criterion=self.criterion))
         if result.status is Status.INVALID_DATA:
-            raise ValueError(f"the model cannot be fitted to these {len(X)} samples. {result.status.message}")
-        warn_of_failures(result.counts)
+            raise ValueError(f"the model cannot be fitted to these {len(X)} samples. {result.message}")
+        warn_of_failures(result._failures, 1)
         self.result_ = result
         return self
 

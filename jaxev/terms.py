@@ -1,5 +1,9 @@
-"""Ready-made terms. Each takes `Term`'s keywords: `on`, `count`, `prior` and `name`."""
+"""Ready-made terms. Each takes `Term`'s keywords: `on`, `count`, `prior` and `name`.
 
+They work from any origin of x. Where θ refers to x = 0, the keyword `origin` names another point.
+"""
+
+import difflib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +12,13 @@ import numpy as np
 from jax import Array
 
 from jaxev.kernels.turns import cos_sin
-from jaxev.model.arrays import Encoder, Levels, Selector, concrete, is_table, numeric, pick
+from jaxev.model.arrays import Encoder, chosen, concrete, numeric, only_column
+from jaxev.model.levels import Levels
+from jaxev.model.origins import Decay, Powers, Rotation, Translation
+from jaxev.model.tables import Selector, column_names, is_table, pick
 from jaxev.model.term import Term, whole
 from jaxev.priors import Penalty
+from jaxev.runtime.memory import require_memory
 
 __all__ = [
     "constant",
@@ -26,48 +34,55 @@ __all__ = [
 ]
 
 _LN2 = float(np.log(2))
+_OPTIONS = ("on", "count", "prior", "name")
+_HIGHEST_DEGREE, _MOST_SPLINES = 100, 4000
+_REQUIRED: Any = ...
+"""The default of a keyword that must be given. Python's own check would not name one that is mistyped."""
 
 
 def constant(**options: Any) -> Term:
     """A column of ones."""
-    return _Constant(_constant, **options)
+    return _Constant(_constant, options)
 
 
-def polynomial(degree: int, **options: Any) -> Term:
-    """The raw powers 1, x, …, x^degree."""
-    if whole(degree, "degree") < 0:
-        raise ValueError(f"degree must not be negative, but is {degree}")
-    return _Univariate(_polynomial, degree=int(degree), **options)
+def polynomial(degree: int, *, origin: float = 0, **options: Any) -> Term:
+    """The raw powers 1, x, …, x^degree, of x less `origin`."""
+    if not 0 <= whole(degree, "degree") <= _HIGHEST_DEGREE:
+        raise ValueError(f"degree must not be negative, nor above {_HIGHEST_DEGREE}, but is {degree}; see splines")
+    return _Translatable(_polynomial, options, Powers(int(degree)), origin, degree=int(degree))
 
 
 def linear(**options: Any) -> Term:
     """The columns of x, with no intercept."""
-    return _Columns(_linear, **options)
+    return _Columns(_linear, options)
 
 
-def gaussian_peaks(*, center: Any, fwhm: Any, **options: Any) -> Term:
+def gaussian_peaks(*, center: Any = _REQUIRED, fwhm: Any = _REQUIRED, **options: Any) -> Term:
     """Gaussian peaks of unit area, so that θ is the area. `fwhm` is the full width at half maximum."""
-    return _Univariate(_gaussian_peaks, center=center, fwhm=fwhm, **options)
+    return _Univariate(_gaussian_peaks, options, center=center, fwhm=fwhm)
 
 
-def lorentzian_peaks(*, center: Any, fwhm: Any, **options: Any) -> Term:
+def lorentzian_peaks(*, center: Any = _REQUIRED, fwhm: Any = _REQUIRED, **options: Any) -> Term:
     """Lorentzian peaks of unit area."""
-    return _Univariate(_lorentzian_peaks, center=center, fwhm=fwhm, **options)
+    return _Univariate(_lorentzian_peaks, options, center=center, fwhm=fwhm)
 
 
-def laplace_peaks(*, center: Any, fwhm: Any, **options: Any) -> Term:
+def laplace_peaks(*, center: Any = _REQUIRED, fwhm: Any = _REQUIRED, **options: Any) -> Term:
     """Two-sided exponential peaks of unit area."""
-    return _Univariate(_laplace_peaks, center=center, fwhm=fwhm, **options)
+    return _Univariate(_laplace_peaks, options, center=center, fwhm=fwhm)
 
 
-def decays(*, lifetime: Any, **options: Any) -> Term:
-    """exp(−x/lifetime), so that θ is the amplitude at x = 0."""
-    return _Univariate(_decays, lifetime=lifetime, **options)
+def decays(*, lifetime: Any = _REQUIRED, origin: float = 0, **options: Any) -> Term:
+    """exp(−(x − origin)/lifetime), so that θ is the amplitude at `origin`.
+
+    If the data lie so far from there that this amplitude overflows, θ is that at the least x: see `Fit.origins`.
+    """
+    return _Translatable(_decays, options, Decay(), origin, lifetime=lifetime)
 
 
-def sinusoids(*, frequency: Any, **options: Any) -> Term:
-    """cos, then sin, of 2π·frequency·x."""
-    return _Univariate(_sinusoids, frequency=frequency, **options)
+def sinusoids(*, frequency: Any = _REQUIRED, origin: float = 0, **options: Any) -> Term:
+    """cos, then sin, of 2π·frequency·(x − origin)."""
+    return _Translatable(_sinusoids, options, Rotation(), origin, frequency=frequency)
 
 
 def splines(size: int = 20, *, degree: int = 3, order: int = 2, **options: Any) -> Term:
@@ -78,9 +93,14 @@ def splines(size: int = 20, *, degree: int = 3, order: int = 2, **options: Any) 
     """
     if not 0 <= whole(degree, "degree") < whole(size, "size") or not 0 <= whole(order, "order") < size:
         raise ValueError(f"size must exceed degree and order, but they are {size}, {degree} and {order}")
-    differences = np.diff(np.eye(size), order, axis=0)
-    options.setdefault("prior", Penalty(differences.T @ differences))
-    return _Splines(_splines, **options).replace(size=int(size), degree=int(degree))
+    remedy = "Use fewer: the penalty sets the smoothness, and a few hundred nearly always suffice."
+    require_memory(64.0 * size**2, f"A basis of {size:,} splines", remedy)
+    if size > _MOST_SPLINES:
+        raise ValueError(f"size must not be above {_MOST_SPLINES}, but is {size:,}. {remedy}")
+    if "prior" not in options:
+        differences = np.diff(np.eye(size), order, axis=0)
+        options["prior"] = Penalty(differences.T @ differences)
+    return _Splines(_splines, options).replace(size=int(size), degree=int(degree))
 
 
 def groups(slopes: Selector = None, **options: Any) -> Term:
@@ -90,7 +110,7 @@ def groups(slopes: Selector = None, **options: Any) -> Term:
     indicator times each of them.
     """
     listed = [] if slopes is None else list(slopes) if isinstance(slopes, list | tuple) else [slopes]
-    return _Groups(_groups, **options).replace(slopes=listed, group=1 + len(listed))
+    return _Groups(_groups, options).replace(slopes=listed, group=1 + len(listed))
 
 
 def _constant(x: Any) -> float:
@@ -140,8 +160,16 @@ def _groups(x: tuple[Array, ...], levels: int) -> Array:
 
 
 class _Pointwise(Term):
-    def __init__(self, fn: Callable[..., Any], **options: Any):
-        super().__init__(fn, pointwise=True, **options)
+    ready_made = True
+
+    def __init__(self, fn: Callable[..., Any], options: dict[str, Any], **params: Any):
+        label, known = fn.__name__.lstrip("_"), [*params, *_OPTIONS]
+        for keyword in options.keys() - set(_OPTIONS):
+            guess = "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(keyword, known, 1))
+            raise TypeError(f"{label}() has no keyword {keyword!r}{guess or f': it takes {known}'}")
+        if missing := [keyword for keyword, value in params.items() if value is _REQUIRED]:
+            raise TypeError(f"{label}() needs {' and '.join(missing)}, as a number or as Free(low, high)")
+        super().__init__(fn, pointwise=True, **options, **params)
 
 
 class _Constant(_Pointwise):
@@ -153,8 +181,8 @@ class _Columns(_Pointwise):
     """Reads a table as a matrix."""
 
     def _encode(self, x: Any) -> Any:
-        part = pick(x, self.on)
-        return pick(part, list(part.keys())) if is_table(part) else numeric(part, "x")
+        part = chosen(x, self.on)
+        return chosen(part, list(column_names(part))) if is_table(part) else numeric(part, "x")  # type: ignore[arg-type]
 
 
 class _Univariate(_Pointwise):
@@ -163,10 +191,22 @@ class _Univariate(_Pointwise):
     univariate = True
 
     def _encode(self, x: Any) -> Any:
-        part = pick(x, self.on)
-        if is_table(part) and len(part.keys()) != 1:
+        part = only_column(chosen(x, self.on))
+        if is_table(part):
             raise ValueError(f"term {self.label} reads one column: choose among {list(part.keys())} with on=")
-        return numeric(pick(part, 0) if is_table(part) else part, "x")
+        return numeric(part, "x")
+
+
+class _Translatable(_Univariate):
+    def __init__(self, fn: Callable[..., Any], options: dict, translation: Translation, origin: float, **params: Any):
+        if np.ndim(origin) or not np.isfinite(origin := numeric(origin, "origin")):
+            raise ValueError(f"origin must be one finite number, not {origin}")
+        super().__init__(fn, options, **params)
+        self.translation, self.origin = translation, float(origin)
+
+    def _encode(self, x: Any) -> Any:
+        values = super()._encode(x)
+        return values - self.origin if self.origin else values
 
 
 class _Splines(_Univariate):
@@ -188,6 +228,8 @@ class _Splines(_Univariate):
 
         knots = vars(self)["knots"]
         values = concrete(self._encode(x), "splines")
+        purpose = f"A basis of {self.size:,} splines at {values.size:,} points"
+        require_memory(32.0 * self.size * values.size, purpose, "Use fewer splines, or fewer points at a time.")
         inside = np.clip(values, knots[self.degree], knots[self.size])
         basis = BSpline(knots, np.eye(self.size), self.degree)
         beyond = (values - inside)[..., None]
@@ -199,9 +241,9 @@ class _Groups(_Pointwise):
     levels: Levels
 
     def meet(self, x: Any) -> tuple[Term, Encoder]:
-        levels = Levels(pick(x, self.on), "groups(on=...)")
+        levels = Levels(chosen(x, self.on), "groups(on=...)")
         return self.replace(params={"levels": len(levels.labels)}), self.replace(levels=levels)._encode
 
     def _encode(self, x: Any) -> Any:
         slopes = (numeric(pick(x, key), f"x[{key!r}]") for key in self.slopes)
-        return (self.levels.codes(pick(x, self.on)), *slopes)
+        return (self.levels.codes(chosen(x, self.on)), *slopes)

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxev.model.arrays import Selector, is_table, numeric, pick
+from jaxev.model.arrays import numeric, only_column
 from jaxev.model.binding import Binding
+from jaxev.model.tables import Selector, pick
 from jaxev.model.term import Model
 
 
@@ -16,10 +17,11 @@ class Abscissa(NamedTuple):
     """Of shape (N,), or (data sets, N) with `batched_x`."""
     alone: bool
     """Whether the curve depends on nothing else in x."""
+    batched: bool = False
 
     def of(self, chosen: np.ndarray) -> "Abscissa":
         """For the data sets with these flat indices."""
-        return self if self.values.ndim == 1 else self._replace(values=self.values[chosen.ravel()])
+        return self if not self.batched else self._replace(values=self.values[chosen.ravel()])
 
     def as_x(self, values: np.ndarray) -> Any:
         return values if self.on is None else {self.on: values}
@@ -33,10 +35,8 @@ def find_abscissa(model: Model, binding: Binding, x: Any, batch: tuple[int, ...]
     if model.noise.correlated and not model.noise.levelled:
         selectors.append(model.noise.on)
     for on in selectors or [None] * (not grouped):
-        column = pick(x, on)
-        if is_table(column) and len(column.keys()) == 1:
-            column = pick(column, 0)
-        if isinstance(on, list) or not (isinstance(column, list | range) or hasattr(column, "dtype")):
+        column = None if isinstance(on, list) else only_column(pick(x, on))
+        if not (isinstance(column, list | range) or hasattr(column, "dtype")):
             continue
         try:
             values = numeric(column, "x")
@@ -45,5 +45,7 @@ def find_abscissa(model: Model, binding: Binding, x: Any, batch: tuple[int, ...]
         if values.shape in [(*batch, binding.rows), (*batch, binding.rows, 1)]:
             name = on if isinstance(on, str) else getattr(column, "name", None) or ("x" if on is None else f"x[{on}]")
             alone = not grouped and all(other == on for other in selectors)
-            return Abscissa(on, str(name), values.reshape((-1, binding.rows) if batch else -1), alone)
+            if values.shape != (binding.rows,):
+                values = values.reshape((-1, binding.rows) if batch else -1)
+            return Abscissa(on, str(name), values, alone, bool(batch))
     return None

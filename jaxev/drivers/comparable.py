@@ -1,7 +1,10 @@
 """The paper's rule for comparing models (§3.2, §4.1): whatever is improper must be common to all of them."""
 
+import functools
+import operator
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,9 +16,12 @@ from jaxev.drivers.evidence import Integration, improper_parameters
 from jaxev.drivers.stages import Stage
 from jaxev.kernels.marginal import times
 from jaxev.model.block import Block
-from jaxev.model.part import Ref
+from jaxev.model.bound import BoundModel
+from jaxev.model.part import Ref, is_number
 from jaxev.model.problem import Problem
+from jaxev.model.program import contents
 from jaxev.model.term import Model, Term
+from jaxev.model.tracing import Traced
 from jaxev.noise import Counts
 
 
@@ -23,13 +29,21 @@ class IncomparableError(ValueError):
     """The models' integrals hold different arbitrary constants, so their ratio means nothing."""
 
 
-def require_comparable(models: dict[Any, Model], integrations: dict[Any, Integration]) -> None:
+def make_comparable(models: dict[Any, Model], integrations: dict[Any, Integration]) -> None:
+    """Refuse models whose improper priors differ, and mark the flat terms whose units must not count."""
     first, *others = models
     for other in others:
         pair = {name: integrations[name] for name in (first, other)}
         _require_same_likelihood(pair)
         _require_same_flat_terms({name: models[name] for name in pair}, pair)
         _require_same_improper_parameters(pair)
+
+    flat = {name: _flat_terms(models[name], one.model, _identity) for name, one in integrations.items()}
+    common = functools.reduce(operator.and_, (Counter(terms.values()) for terms in flat.values()))
+    for name, integration in integrations.items():
+        own = _unmatched(flat[name], common)
+        blocks = tuple(b.replace(unitless=True) if i in own else b for i, b in enumerate(integration.model.blocks))
+        integration.data = integration.data.with_model(integration.model.replace(blocks=blocks))
 
 
 def _require_same_likelihood(pair: dict[Any, Integration]) -> None:
@@ -67,22 +81,35 @@ def _family(term: Term, block: Block) -> Hashable:
     return term.fn, repr(term.on), repr(getattr(term, "slopes", None)), structure, block.size, block.prior.flat
 
 
+def _identity(term: Term, block: Block) -> Hashable:
+    """The family, and every number that sets the flat columns or their units."""
+    numbers = jax.tree.leaves((dict(block.params), block.fn.contents if isinstance(block.fn, Traced) else None))
+    described = (contents(np.asarray(value)) if is_number(value) else value for value in numbers)
+    prior = vars(block.prior).get("root", np.zeros(0))
+    return _family(term, block), term.origin, contents(np.asarray(prior)), *described
+
+
+def _flat_terms(model: Model, bound: BoundModel, describe: Callable[[Term, Block], Hashable]) -> dict[int, Hashable]:
+    pairs = enumerate(zip(model.terms, bound.blocks, strict=True))
+    return {index: describe(term, block) for index, (term, block) in pairs if block.size and block.prior.flat}
+
+
+def _unmatched(terms: dict[int, Hashable], others: Counter) -> list[int]:
+    """The terms that are left when each has been paired with one of the others, if it can be."""
+    available, left = others.copy(), []
+    for index, description in terms.items():
+        available[description] -= 1
+        if available[description] < 0:
+            left.append(index)
+    return left
+
+
 def _require_same_flat_terms(models: dict[Any, Model], pair: dict[Any, Integration]) -> None:
-    families = {
-        name: {
-            i: _family(models[name].terms[i], block)
-            for i, block in enumerate(one.model.blocks)
-            if block.size and block.prior.flat
-        }
-        for name, one in pair.items()
+    families = {name: _flat_terms(models[name], one.model, _family) for name, one in pair.items()}
+    unmatched = {
+        name: _unmatched(families[name], Counter(families[other].values()))
+        for name, other in (tuple(pair), tuple(pair)[::-1])
     }
-    unmatched: dict[Any, list[int]] = {name: [] for name in pair}
-    for name, other in (tuple(pair), tuple(pair)[::-1]):
-        available = Counter(families[other].values())
-        for index, family in families[name].items():
-            available[family] -= 1
-            if available[family] < 0:
-                unmatched[name].append(index)
     if not any(unmatched.values()) or _same_columns(pair, unmatched):
         return
     owner = max(pair, key=lambda name: sum(pair[name].model.blocks[i].prior.flat for i in unmatched[name]))
@@ -98,7 +125,7 @@ def _require_same_flat_terms(models: dict[Any, Model], pair: dict[Any, Integrati
 def _same_columns(pair: dict[Any, Integration], terms: dict[Any, list[int]]) -> bool:
     """Whether differently written flat terms span the same space with the same volume."""
     blocks = [[one.model.blocks[i] for i in terms[name]] for name, one in pair.items()]
-    if len({sum(b.prior.flat for b in own) for own in blocks}) > 1 or any(b.refs for own in blocks for b in own):
+    if len({sum(b.prior.flat for b in own) for own in blocks}) > 1 or any(b.moves for own in blocks for b in own):
         return False
     with jax.enable_x64(True):
         data = {name: one.data[np.arange(1)] for name, one in pair.items()}
@@ -106,7 +133,13 @@ def _same_columns(pair: dict[Any, Integration], terms: dict[Any, list[int]]) -> 
     scale = np.linalg.norm(first, axis=0)
     change = np.linalg.lstsq(first / scale, second)[0] / scale[:, None]
     spans = np.all(np.linalg.norm(first @ change - second, axis=0) <= 1e-9 * np.linalg.norm(second, axis=0))
-    return bool(spans and abs(np.linalg.slogdet(change)[1]) < 1e-7)
+    moved = [
+        replace(one.origins, shifts={i: s for i, s in one.origins.shifts.items() if i in terms[name]}).log_det(
+            one.binding.model, np.ones((1, one.binding.model.layout.size))
+        )
+        for name, one in data.items()
+    ]
+    return bool(spans and np.all(abs(np.linalg.slogdet(change)[1] + moved[0] - moved[1]) < 1e-7))
 
 
 def _flat_columns(problem: Problem, arrays: Arrays, _: None, terms: tuple[int, ...]) -> jax.Array:
@@ -116,4 +149,4 @@ def _flat_columns(problem: Problem, arrays: Arrays, _: None, terms: tuple[int, .
         prior = block.prior.block(values, problem.y.dtype)
         columns = jnp.concatenate(block.columns(values, problem.inputs.terms[index], problem.y))
         parts.append(times([prior.root], columns.T)[:, np.array(prior.flat)])
-    return jnp.concatenate(parts, axis=1)
+    return jnp.where(problem.present[:, None], jnp.concatenate(parts, axis=1), 0)

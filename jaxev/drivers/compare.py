@@ -1,19 +1,20 @@
 """`compare`: Bayes factors, model weights and model averaging (§4.1)."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxev.drivers.comparable import require_comparable
-from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration, integrate_all
+from jaxev.drivers.comparable import make_comparable
+from jaxev.drivers.evidence import TOLERANCE, Evidence, Integration, integrate_all
 from jaxev.drivers.export import dataset, frame, plots, status_names, variables
-from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.labellings import log_labellings
 from jaxev.drivers.labels import Labels
+from jaxev.drivers.messages import warn_of_failures
 from jaxev.drivers.sample import average_prediction
 from jaxev.drivers.table import Table, Tabulated
-from jaxev.inference.status import count_statuses
 from jaxev.kernels.posterior import Prediction
 from jaxev.model.arrays import numeric
 from jaxev.model.bound import Kind
@@ -142,6 +143,7 @@ def compare(
     y: Any,
     *,
     yerr: Any = None,
+    criterion: str = "restricted",
     prior_weights: Any = None,
     seed: int = 0,
     tolerance: float = TOLERANCE,
@@ -151,8 +153,10 @@ def compare(
 
     Args:
         models: By name. Models that differ only in fixed numbers are one family, and may have flat priors.
-        prior_weights: A dict by name, or a sequence; equal by default. To count k exchangeable components,
-            use weights proportional to 1/k!: equal ones favour superfluous components.
+        criterion: Under "restricted", flat terms that differ between the models are weighed without regard to
+            their units. "integrated" weighs them by the paper's S.
+        prior_weights: By default 1/k! for a model with k exchangeable components, which cancels the k! ways to
+            label them. Or "equal"; or numbers, as a dict by name or a sequence.
 
     Raises:
         IncomparableError: Unless every improper prior is common to all the models.
@@ -165,24 +169,35 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must be a dict from names to Model objects, with at least one")
-    priors = _prior_weights(list(models), prior_weights)
-    integrations = {name: Integration(model, x, y, yerr=yerr, batched_x=batched_x) for name, model in models.items()}
-    require_comparable(dict(models), integrations)
+    options = {"yerr": yerr, "batched_x": batched_x}
+    integrations = {name: Integration(model, x, y, criterion, **options) for name, model in models.items()}
+    priors = _prior_weights(models, prior_weights)
+    make_comparable(dict(models), integrations)
     integrate_all(integrations.values(), seed, tolerance, _DRAWS)
     evidences = {name: one.evidence for name, one in integrations.items()}
     weights = model_weights(np.array([found.log_value for found in evidences.values()]), priors)
     failed = [name for name, found in evidences.items() if not np.all(found.ok)]
-    statuses = np.array([found.status for found in evidences.values()])
-    warn_of_failures(count_statuses(statuses), MESSAGES, f" They belong to the models {failed}.")
+    failures = sum((found._failures for found in evidences.values()), Counter[str]())
+    warn_of_failures(failures, weights.size, "integrals", f" They belong to the models {failed}.")
+    for integration in integrations.values():
+        integration.data = integration.data.kept()
     return Comparison(evidences, dict(zip(models, weights, strict=True)), integrations)
 
 
-def _prior_weights(names: list, given: Any) -> np.ndarray:
+def _prior_weights(models: Mapping[Any, Model], given: Any) -> np.ndarray:
+    names = list(models)
+    if given is None:
+        labellings = np.array([log_labellings(model) for model in models.values()])
+        return np.exp(labellings.min() - labellings)
+    if isinstance(given, str):
+        if given != "equal":
+            raise ValueError(f'prior_weights must be "equal", numbers or None, not {given!r}')
+        return np.ones(len(names))
     if isinstance(given, Mapping):
         if given.keys() != set(names):
             raise ValueError(f"prior_weights names {list(given)}, but the models are {names}")
         given = [given[name] for name in names]
-    weights = np.ones(len(names)) if given is None else np.asarray(numeric(given, "prior_weights"), float)
+    weights = np.asarray(numeric(given, "prior_weights"), float)
     if weights.shape != (len(names),) or not np.all(np.isfinite(weights) & (weights >= 0)) or not weights.any():
         raise ValueError(f"prior_weights must be {len(names)} numbers, none negative and not all zero, not {given}")
     return weights

@@ -1,5 +1,6 @@
 """`curve` and `profile`: the cost along one or two parameters, with the rest tuned."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +11,14 @@ from jaxev.drivers.export import dataset, frame, joined, plots, variables
 from jaxev.drivers.fit import fit, step_limit
 from jaxev.drivers.fitting import run_fit
 from jaxev.drivers.intake import prepare
+from jaxev.drivers.limits import check_results
 from jaxev.drivers.result import Fit
 from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.method import Method
 from jaxev.model.arrays import numeric
+from jaxev.model.binding import Purpose
 from jaxev.model.bound import Kind
+from jaxev.model.criterion import Criterion
 from jaxev.model.layout import Role
 from jaxev.model.term import Model
 from jaxev.runtime.extras import optional
@@ -93,7 +97,7 @@ class Curve(Tabulated):
 
 
 def curve(
-    model: Model, x: Any, y: Any, grids: str | dict[str, Any], *, yerr: Any = None, criterion: str = "integrated"
+    model: Model, x: Any, y: Any, grids: str | dict[str, Any], *, yerr: Any = None, criterion: str = "restricted"
 ) -> Curve:
     """The cost of one data set over a grid of one or two parameters. The rest are tuned, starting from the best fit.
 
@@ -106,7 +110,7 @@ def curve(
         array([7.82, 6.62, 7.23])
     """
     with jax.enable_x64(True):
-        if prepare(model, x, y, with_starts=False).shape:
+        if prepare(model, x, y, Purpose(), with_starts=False).shape:
             raise ValueError(f"a curve is for one data set, so y must have shape (N,), not {np.shape(y)}")
     best, names = fit(model, x, y, yerr=yerr, criterion=criterion), [grids] if isinstance(grids, str) else list(grids)
     with jax.enable_x64(True):
@@ -115,32 +119,35 @@ def curve(
             for name, value in best.params.items()
             if name != "sigma" or name in names or not best._data.binding.model.concentrated
         }
-        data = prepare(model, x, y, yerr=yerr, criterion=criterion, init=init, concentrate="sigma" not in names)
+        data = prepare(model, x, y, Purpose(Criterion.named(criterion), "sigma" not in names), yerr=yerr, init=init)
         bound, layout = data.binding.model, data.binding.model.layout
         labels = [label for p in layout.parameters for label in p.labels]
         allowed = [label for p in layout.parameters if p.role is not Role.MATRIX for label in p.labels]
         if not 1 <= len(names) <= 2 or not set(names) <= set(allowed):
             raise ValueError(f"grids must name one or two of {allowed + ['sigma'] * bound.concentrated}, not {names}")
         entries = [labels.index(name) for name in names]
-        low, high = (np.where(layout.scales, np.abs(side) ** 0.5, side)[entries] for side in (bound.low, bound.high))
+        sides = bound.per_step(np.stack([bound.low, bound.high]), inverse=True)
+        low, high = np.where(layout.scales, np.abs(sides) ** 0.5, sides)[:, entries]
         if isinstance(grids, str):
-            centre = data.common.start[entries[0]] ** (0.5 if layout.scales[entries[0]] else 1)
+            centre = float(best._columns()[grids])
             reach = _REACH * np.sqrt(np.diag(best.cov)[best.names.index(grids)])
             grids = {grids: np.linspace(max(centre - reach, low[0]), min(centre + reach, high[0]), _POINTS)}
         grids = {
-            name: np.asarray(numeric(values, f"the grid of {name}"), float).ravel() for name, values in grids.items()
+            name: np.array(numeric(values, f"the grid of {name}"), float).ravel() for name, values in grids.items()
         }
+        check_results(bound, math.prod(map(len, grids.values())))
         points = np.stack(np.meshgrid(*grids.values(), indexing="ij"), axis=-1)
         if not np.all((points >= low) & (points <= high)):
             raise ValueError(f"the grids of {names} must lie within their bounds, {low} to {high}")
-        starts = np.tile(data.common.start, (points[..., 0].size, 1))
-        starts[:, entries] = points.reshape(-1, len(names)) ** (1 + layout.scales[entries])
+        held = np.zeros((points[..., 0].size, layout.size))
+        held[:, entries] = points.reshape(-1, len(names)) ** (1 + layout.scales[entries])
+        starts = np.where(np.isin(np.arange(layout.size), entries), bound.per_step(held), data.common.start)
         batch = replace(data, shape=points.shape[:-1], y_labels=None).with_own(
             y=np.broadcast_to(data.batched.y, (len(starts), data.binding.rows)), start=starts
         )
         method = Method(held=tuple(entries))
         estimate = run_fit(batch, method, step_limit(bound, method, None))
-    fits = Fit(batch, estimate)
+    fits = Fit.of(batch, estimate)
     return Curve(grids, fits.cost, best, fits)
 
 

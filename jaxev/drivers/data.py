@@ -9,14 +9,18 @@ import jax
 import numpy as np
 
 from jaxev.drivers.abscissa import Abscissa
+from jaxev.drivers.borrowed import Borrowed, copied, kept
 from jaxev.drivers.labels import Labels
+from jaxev.drivers.migration import FORMAT, current_data
+from jaxev.drivers.origins import Origins
 from jaxev.model.binding import Binding
 from jaxev.model.bound import BoundModel
+from jaxev.model.functions import restored
 from jaxev.model.problem import Problem
+from jaxev.model.reader import Inputs
+from jaxev.noise.autoregressive import RowNumbers
 from jaxev.runtime.precision import as_dtype, is_traced
 
-DENSE_COPIES = 8
-"""How many N × N matrices a gradient under dense noise holds at once."""
 _READ_POINTS = 2**20
 
 
@@ -50,6 +54,11 @@ class Data:
     abscissa: Abscissa | None = None
     y_labels: Any = None
     """The `source` of `labels`."""
+    origins: Origins = Origins({})  # noqa: RUF009
+    term_origins: tuple[float, ...] = ()
+    """Those that the user gave."""
+    used: Any = None
+    """Which rows of x have a y, if some have none and x is common."""
 
     @property
     def total(self) -> int:
@@ -84,17 +93,51 @@ class Data:
         """The data sets with these flat indices, in their shape."""
         batched = jax.tree.map(lambda leaf: leaf[chosen.ravel()], self.batched)
         abscissa = None if self.abscissa is None else self.abscissa.of(chosen)
-        return replace(self, shape=chosen.shape, batched=batched, abscissa=abscissa, y_labels=None)
+        return replace(
+            self, shape=chosen.shape, batched=batched, abscissa=abscissa, y_labels=None, origins=self.origins[chosen]
+        )
+
+    def kept(self) -> "Data":
+        """For a result: out of the reach of whatever the caller does to its arrays afterwards."""
+        held: dict[int, Any] = {}
+
+        def keep(array: Any) -> Any:
+            return held[id(array)] if id(array) in held else held.setdefault(id(array), kept(array))
+
+        model, reader = jax.tree.map(copied, self.binding.model), self.binding.reader
+        if isinstance(reader.noise, RowNumbers):
+            reader = replace(reader, noise=reader.noise.kept())
+        binding = Binding(model, reader, Inputs((), None), self.binding.rows, {})
+        common, batched = jax.tree.map(keep, (self.common, self.batched))
+        abscissa = self.abscissa and self.abscissa._replace(values=keep(self.abscissa.values))
+        return replace(self, binding=binding, common=common, batched=batched, abscissa=abscissa)
+
+    def with_model(self, model: BoundModel) -> "Data":
+        return replace(self, binding=self.binding._replace(model=model))
+
+    def runnable(self, *, with_arrays: bool) -> "Data":
+        """A result's data, ready to compute with; or a refusal, if what it could not keep has changed."""
+        data = self.with_model(restored(self.binding.model))
+        if not with_arrays:
+            return data
+        common, batched = jax.tree.map(_read, (self.common, self.batched))
+        abscissa = self.abscissa and self.abscissa._replace(values=_read(self.abscissa.values))
+        return replace(data, common=common, batched=batched, abscissa=abscissa)
 
     def __getstate__(self) -> dict[str, Any]:
         """The model may hold lambdas, which need cloudpickle; and JAX arrays would come back in float32."""
         import cloudpickle
 
         common, batched = jax.device_get((self.common, self.batched))
-        return vars(self) | {"binding": cloudpickle.dumps(self.binding), "common": common, "batched": batched}
+        return vars(self) | {
+            "binding": cloudpickle.dumps(self.binding),
+            "common": common,
+            "batched": batched,
+            "format": FORMAT,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, binding=pickle.loads(state["binding"]))
+        vars(self).update(current_data(state | {"binding": pickle.loads(state["binding"])}))
 
     def concrete(self, caller: str, dtype: Any = np.float64) -> "Data":
         if is_traced((self.binding.model, self.common, self.batched)):
@@ -103,3 +146,7 @@ class Data:
             lambda leaf: leaf if leaf.dtype == dtype else leaf.astype(dtype), (self.common, self.batched)
         )
         return replace(self, common=common, batched=batched)
+
+
+def _read(array: Any) -> Any:
+    return array.read() if isinstance(array, Borrowed) else array

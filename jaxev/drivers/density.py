@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev.drivers.borrowed import copied
 from jaxev.drivers.data import Arrays
 from jaxev.drivers.evidence import Integration
 from jaxev.drivers.stages import Stage, Survey
@@ -13,6 +14,7 @@ from jaxev.inference.integration.axes import Axes
 from jaxev.inference.integration.integrand import axes_of, evaluate, log_posterior
 from jaxev.inference.integration.marginalise import find_modes
 from jaxev.inference.starts import neutral
+from jaxev.model.functions import require_same_methods, restored
 from jaxev.model.problem import Problem
 from jaxev.model.term import Model
 from jaxev.runtime.compilation import compiled
@@ -23,7 +25,7 @@ class LogDensity:
     """The unnormalised log posterior of the free parameters, as a function of one unconstrained vector.
 
     θ is integrated out, and so is a σ that has the prior 1/σ and a closed form. For counts that is by the
-    Laplace approximation. The poles of S are cut out as in `evidence`.
+    Laplace approximation. Any poles of S are cut out as in `evidence`.
 
     Attributes:
         initial: The vector at the mode.
@@ -37,10 +39,19 @@ class LogDensity:
             data = surveying.attach(surveying.run())
             typical, self.initial, volume = (found[0] for found in Stage(_mode, data, None, None).run(data))
         arrays = integration.data.common._replace(y=data.batched.y[0])
-        self._arguments = integration.model.replace(order=1), arrays, typical, volume
+        self._arguments = jax.tree.map(copied, (integration.model.replace(order=1), arrays, typical, volume))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model, *rest = state["_arguments"]
+        with jax.enable_x64(True):
+            vars(self).update(state, _arguments=(restored(model), *rest))
 
     def _call(self, fn: Any, position: Any) -> Any:
-        return in_precision(lambda dtype: compiled(fn, as_dtype((position, *self._arguments), dtype)), position, None)
+        def compute(dtype: Any) -> Any:
+            require_same_methods(self._arguments[0])
+            return compiled(fn, as_dtype((position, *self._arguments), dtype))
+
+        return in_precision(compute, position, None)
 
     def __call__(self, position: Any) -> Any:
         return self._call(_log_density, position)
@@ -50,12 +61,12 @@ class LogDensity:
         return self._call(_params, position)
 
 
-def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None) -> LogDensity:
+def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None, criterion: str = "restricted") -> LogDensity:
     """The log posterior of the free parameters, under `evidence`'s priors, for another library's sampler.
 
     For BlackJAX it is the `logdensity_fn`; for NumPyro its negative is the `potential_fn`.
     """
-    return LogDensity(Integration(model, x, y, yerr=yerr))
+    return LogDensity(Integration(model, x, y, criterion, yerr=yerr))
 
 
 def _constrain(axes: Axes, free: Array) -> Array:
@@ -91,4 +102,5 @@ def _log_density(free: Array, model: Any, arrays: Arrays, typical: Array, volume
 def _params(free: Array, model: Any, _: Arrays, typical: Array, __: Array) -> dict[str, Any]:
     axes = Axes(model.layout, model.low, model.high, typical)
     natural = axes.natural(_constrain(axes, free))
-    return model.layout.unflatten(jnp.vectorize(model.layout.reported, signature="(k)->(k)")(natural))
+    reported = jnp.vectorize(model.layout.reported, signature="(k)->(k)")(natural)
+    return model.layout.unflatten(model.per_step(reported, inverse=True))

@@ -1,5 +1,6 @@
 """`evidence`: the likelihood integrated over θ and over the free parameters."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -11,34 +12,63 @@ from jax import Array
 
 from jaxev.drivers.data import Arrays
 from jaxev.drivers.export import dataset, frame, status_names, variables
-from jaxev.drivers.fit import warn_of_failures
 from jaxev.drivers.intake import prepare
 from jaxev.drivers.labels import Labels
+from jaxev.drivers.messages import data_message, summary, warn_of_failures
 from jaxev.drivers.stages import Stage, Survey, lanes
 from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.integration.axes import is_proper
 from jaxev.inference.integration.importance import Budget
-from jaxev.inference.integration.integrand import has_poles
 from jaxev.inference.integration.marginalise import Modes, Outcome, Plan, find_modes, marginalise
-from jaxev.inference.status import Status, count_statuses
+from jaxev.inference.status import Cause, Status, count_statuses
+from jaxev.model.binding import Purpose
 from jaxev.model.bound import BoundModel, Kind
+from jaxev.model.criterion import Criterion
 from jaxev.model.problem import Problem
 from jaxev.model.term import Model, whole
 from jaxev.runtime.batches import progress_bar
+from jaxev.runtime.memory import require_memory
 
-TOLERANCE = 0.01
+TOLERANCE, _LEAST_TOLERANCE = 0.01, 1e-5
 _MOST_DRAWS = 2**15
 
 MESSAGES = {
     Status.DEGENERATE: (
-        "The integral has no value: too much of it lies at the poles of S, where columns merge or vanish, or the "
-        "model fits exactly. Use a proper prior such as GPrior(), fewer components, or bounds that separate them."
+        "The integral has no value: columns are dependent or out of range, the model fits exactly, or too much of the "
+        "integral lies at the poles of S. fit names the column or the parameter."
     ),
     Status.NOT_CONVERGED: (
         "Neither importance sampling nor tempering reached a reliable value; the error is a lower limit. "
         "Check that the posterior is proper, narrow the bounds, or integrate over fewer parameters."
     ),
 }
+_CAUSES = {
+    Cause.EXACT: "The model fits exactly, so the integral over the noise level diverges. Fix sigma, or bound it.",
+    Cause.DEPENDENT_COLUMN: (
+        "The integral has no value, since the columns are dependent or out of range at the mode. fit names the column."
+    ),
+    Cause.NO_MODE: "The integral has no value, since θ has no finite mode (separation). Give it a Gaussian prior.",
+    Cause.POLE: (
+        'Too much of the integral lies at the poles of S, where columns merge or vanish. Use criterion="restricted", '
+        "a proper prior such as GPrior(), fewer components, or bounds that separate them."
+    ),
+}
+
+
+def failures_of(outcome: Outcome, model: BoundModel | None) -> Counter[str]:
+    """How many data sets have each message, among those that are not `ok`."""
+    failures = Counter[str]()
+    failed = outcome.status != Status.OK
+    for (value, cause), count in Counter(
+        zip(outcome.status[failed].tolist(), outcome.cause[failed].tolist(), strict=True)
+    ).items():
+        status = Status(value)
+        if status is Status.INVALID_DATA and model is not None:
+            message = data_message(model, Cause(cause))
+        else:
+            message = _CAUSES[cause] if status is Status.DEGENERATE else MESSAGES[status]
+        failures[f"{status.name}: {message}"] += count
+    return failures
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,10 +93,18 @@ class Evidence(Tabulated):
     truncated: bool
     pole_mass: Any
     _y_labels: Any = None
+    _failures: Any = None
 
     @property
     def ok(self) -> Any:
         return self.status == Status.OK
+
+    @property
+    def message(self) -> str:
+        """The causes of the statuses that are not `ok`, with their counts."""
+        counts = count_statuses(self.status).items()
+        general = {f"{s.name}: {MESSAGES.get(s, s.message)}": count for s, count in counts if count and not s.ok}
+        return "\n".join(summary(general if self._failures is None else self._failures))
 
     @property
     def _labels(self) -> Labels:
@@ -86,7 +124,7 @@ class Evidence(Tabulated):
 
     def _table(self) -> Table:
         counts = {status: count for status, count in count_statuses(self.status).items() if count}
-        notes = [f"{status.name}: {MESSAGES.get(status, status.message)}" for status in counts if not status.ok]
+        notes = self.message.splitlines()
         if not self._labels.shape:
             return Table(f"log {self.kind} {self.log_value:.4f} ± {self.error:.4f} ({self.method})", notes=notes)
         tally = ", ".join(f"{count} {status.name}" for status, count in counts.items())
@@ -96,12 +134,13 @@ class Evidence(Tabulated):
 
     @classmethod
     def of(
-        cls, outcome: Outcome, tempered: np.ndarray, shape: tuple[int, ...], kind: Kind, truncated: bool
+        cls, outcome: Outcome, tempered: np.ndarray, shape: tuple[int, ...], kind: Kind, model: BoundModel | None
     ) -> "Evidence":
         method = np.where(tempered, "tempering", np.where(outcome.error == 0, "exact", "importance sampling"))
         fields = (outcome.log_value, outcome.error, outcome.status, method, outcome.pole_mass)
         log_value, error, status, method, pole_mass = (array.reshape(shape)[()] for array in fields)
-        return cls(log_value, error, kind, status if shape else Status(status), method, truncated, pole_mass)
+        status, truncated = status if shape else Status(status), model is not None and model.has_poles
+        return cls(log_value, error, kind, status, method, truncated, pole_mass, None, failures_of(outcome, model))
 
 
 def evidence(
@@ -110,6 +149,7 @@ def evidence(
     y: Any,
     *,
     yerr: Any = None,
+    criterion: str = "restricted",
     seed: int = 0,
     tolerance: float = TOLERANCE,
     batched_x: bool = False,
@@ -121,20 +161,24 @@ def evidence(
     prior as wide as the spread of y. Any other unbounded parameter has an improper flat prior.
 
     Args:
+        criterion: "restricted" or "integrated", as for `fit`. They differ only if free parameters move flat columns.
         tolerance: The standard error, in nats, at which sampling stops.
 
     Examples:
         >>> print(evidence(Model(terms.constant(prior=priors.Gaussian(1)), noise=noise.White(1)), None, [3]).kind)
         evidence
     """
-    result = Integration(model, x, y, yerr=yerr, batched_x=batched_x).run(seed, tolerance, kept=0).evidence
-    warn_of_failures(count_statuses(result.status), MESSAGES)
+    result = Integration(model, x, y, criterion, yerr=yerr, batched_x=batched_x).run(seed, tolerance, kept=0).evidence
+    warn_of_failures(result._failures, np.size(result.status), "integrals")
     return result
 
 
 def budget_of(tolerance: float, kept: int) -> Budget:
-    if not 0 < tolerance < np.inf:
-        raise ValueError(f"tolerance must be a positive number of nats, not {tolerance}")
+    if not _LEAST_TOLERANCE <= tolerance < np.inf:
+        raise ValueError(
+            f"tolerance must be a number of nats, at least {_LEAST_TOLERANCE}, not {tolerance}: the draws that it "
+            "takes grow as its inverse square"
+        )
     draws = max(_MOST_DRAWS * max(TOLERANCE / tolerance, 1) ** 2, 32 * kept)
     return Budget(*np.array([tolerance, draws], float))
 
@@ -151,9 +195,10 @@ class Integration:
     outcome: Outcome
     evidence: Evidence
 
-    def __init__(self, model: Model, x: Any, y: Any, **options: Any):
+    def __init__(self, model: Model, x: Any, y: Any, criterion: str, **options: Any):
+        purpose = Purpose(Criterion.named(criterion, integrating=True), integrating=True)
         with jax.enable_x64(True):
-            self.data = prepare(model, x, y, integrating=True, **options).concrete("evidence")
+            self.data = prepare(model, x, y, purpose, **options).concrete("evidence")
         if not self.model.has_curvature:
             raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
         self.lanes = lanes(self.model, self.data.binding.rows, 1024, fewest=2)
@@ -173,6 +218,11 @@ class Integration:
 
     def _steps(self, extra: tuple, kept: int) -> Iterator[None]:
         """The work, with a pause after each compiler that it starts."""
+        entries = self.model.layout.size + self.model.size + 2
+        purpose = f"Keeping {kept:,} draws for each of {self.data.total:,} data sets"
+        require_memory(
+            24.0 * (self.data.total + 1) * kept * entries, purpose, "Ask for fewer draws or data sets at a time."
+        )
         surveying = Survey(self.data)
         yield
         grids = surveying.run()
@@ -191,8 +241,9 @@ class Integration:
             hard = data.with_own(state=modes)[np.flatnonzero(tempered)]
             for whole_, part in zip(outcome, Stage(_temper, hard, extra, plan).run(hard), strict=True):
                 whole_[tempered] = part
-        self.outcome = outcome
-        found = Evidence.of(outcome, tempered, data.shape, self.kind, has_poles(self.model))
+        moved = data.origins.log_det(self.model, np.ones((data.total, self.model.layout.size)))
+        self.outcome = outcome._replace(log_value=outcome.log_value + moved)
+        found = Evidence.of(self.outcome, tempered, data.shape, self.kind, self.model)
         self.evidence = replace(found, _y_labels=data.y_labels)
 
 

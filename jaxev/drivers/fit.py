@@ -1,6 +1,5 @@
 """`fit`."""
 
-import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,20 +7,20 @@ import jax
 import optax
 from tqdm import tqdm
 
+from jaxev.drivers.data import Data
 from jaxev.drivers.fitting import run_fit
 from jaxev.drivers.intake import prepare
+from jaxev.drivers.messages import warn_of_failures
 from jaxev.drivers.result import Fit
+from jaxev.inference.estimate import Estimate
 from jaxev.inference.method import Method
-from jaxev.inference.status import Status
+from jaxev.model.binding import Purpose
 from jaxev.model.bound import BoundModel
+from jaxev.model.criterion import Criterion
 from jaxev.model.layout import Role
 from jaxev.model.term import Model, whole
 from jaxev.runtime.batches import progress_bar
 from jaxev.runtime.precision import float_type
-
-
-class FitWarning(UserWarning):
-    """Some fits of a call are not `ok`."""
 
 
 def fit(
@@ -31,7 +30,7 @@ def fit(
     *,
     yerr: Any = None,
     init: dict[str, Any] | None = None,
-    criterion: str | None = None,
+    criterion: str = "restricted",
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
     batched_x: bool = False,
@@ -47,10 +46,10 @@ def fit(
         y: Of shape (N,), or (..., N) for many data sets. NaN is a missing point.
         yerr: Error bars, which broadcast against y. The noise model says how they are used.
         init: Starts by name, each optionally with y's batch axes in front.
-        criterion: "integrated" minimises −log S (Eq. 44), −log Z (Eq. 60) or a fake evidence, as the
-            priors imply. "profile" maximises over the flat coefficients instead: least squares.
-            The default is "integrated", but with `shared` basis parameters it leaves out the flat columns'
-            determinant, whose pull on them would add up over the data sets to a bias.
+        criterion: "restricted" integrates the flat coefficients on an orthonormal basis of the columns that
+            move, so that no estimate depends on how a column is scaled. "integrated" minimises the paper's
+            −log S (Eq. 44), −log Z (Eq. 60) or a fake evidence, as the priors imply. "profile" maximises
+            over the flat coefficients instead.
         optimizer: Any optax optimiser, in place of the damped Newton method.
         max_steps: The most steps of the local optimiser: 500 by default, or 5000 with `optimizer`.
         batched_x: Whether each array of x has y's batch axes in front.
@@ -67,12 +66,13 @@ def fit(
         2.0
     """
     options: dict[str, Any] = {"init": init, "criterion": criterion, "optimizer": optimizer, "max_steps": max_steps}
-    result = fit_quietly(model, x, y, yerr=yerr, batched_x=batched_x, shared=shared, dtype=dtype, **options)
-    warn_of_failures(result.counts)
+    data, estimate = estimate_all(model, x, y, yerr=yerr, batched_x=batched_x, shared=shared, dtype=dtype, **options)
+    result = Fit.of(data, estimate)
+    warn_of_failures(result._failures, data.total)
     return result
 
 
-def fit_quietly(
+def estimate_all(
     model: Model,
     x: Any,
     y: Any,
@@ -80,25 +80,32 @@ def fit_quietly(
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
     shared: Any = False,
-    criterion: str | None = None,
+    criterion: str | None = "restricted",
     progress: tqdm | None = None,
     lone: bool = True,
     dtype: Any = None,
     **options: Any,
-) -> Fit:
-    """`fit` without its warning."""
+) -> tuple[Data, Estimate]:
+    """The work of `fit`. The data are still the caller's."""
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}")
     names = () if isinstance(shared, bool) else (shared,) if isinstance(shared, str) else tuple(shared)
+    criterion = "restricted" if criterion is None else criterion
+    purpose = Purpose(Criterion.named(criterion), concentrate="sigma" not in names, order=1, dtype=float_type(dtype))
     with jax.enable_x64(True):
-        options |= {"criterion": "integrated" if criterion is None else criterion, "concentrate": "sigma" not in names}
-        data = prepare(model, x, y, order=1, **options).concrete("fit", float_type(dtype))
-        names = _shared(data.binding.model, names, shared is True)
-        moved = any(ref.name in names for block in data.binding.model.filled if block.prior.flat for ref in block.refs)
-        method = Method(optimizer, names, unpenalised=criterion is None and moved and data.total > 1)
-        steps = step_limit(data.binding.model, method, max_steps)
+        data = prepare(model, x, y, purpose, **options).concrete("fit", purpose.dtype)
+        bound = data.binding.model
+        names = _shared(bound, names, shared is True)
+        method = Method(optimizer, names, unpenalised=data.total > 1 and _pulls_on_shared(bound, names))
+        steps = step_limit(bound, method, max_steps)
         with progress_bar(data.total, "fits") if progress is None else nullcontext(progress) as bar:
-            return Fit(data, run_fit(data, method, steps, bar, lone))
+            return data, run_fit(data, method, steps, bar, lone)
+
+
+def _pulls_on_shared(model: BoundModel, shared: tuple[str, ...]) -> bool:
+    """Whether a determinant is left that depends on a shared parameter, and whose pull would add up to a bias."""
+    blocks = [block for block, orthonormal in zip(model.blocks, model.orthonormal, strict=True) if orthonormal]
+    return not model.drops_flat_log_det and any(ref.name in shared for block in blocks for ref in block.refs)
 
 
 def step_limit(model: BoundModel, method: Method, max_steps: int | None) -> int:
@@ -119,16 +126,3 @@ def _shared(model: BoundModel, names: tuple[str, ...], basis: bool) -> tuple[str
     if names and len(names) < len(free) and not model.has_curvature:
         raise ValueError("with this many parameters, shared must name all of them except a white noise's sigma")
     return names
-
-
-def warn_of_failures(counts: dict[Status, int], messages: dict[Status, str] | None = None, note: str = "") -> None:
-    failures = {status: count for status, count in counts.items() if count and not status.ok}
-    if failures:
-        lines = [
-            f"{count} {status.name}: {(messages or {}).get(status, status.message)}"
-            for status, count in failures.items()
-        ]
-        headline = (
-            f"{sum(failures.values())} of {sum(counts.values())} {'integrals' if messages else 'fits'} are not ok."
-        )
-        warnings.warn("\n".join([headline + note, *lines]), FitWarning, stacklevel=3)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxev.drivers.data import Data
-from jaxev.drivers.prediction import predict_inputs
+from jaxev.drivers.prediction import model_at, predict_inputs
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.predictive import Request
 from jaxev.kernels.posterior import Prediction
@@ -25,13 +25,16 @@ class Fitted(NamedTuple):
 
     @classmethod
     def at_data(cls, data: Data, estimate: Estimate) -> "Fitted":
+        with jax.enable_x64(True):
+            data = data.runnable(with_arrays=True)
         inputs = data.common.inputs or jax.tree.map(lambda leaf: leaf[0], data.batched.inputs)
         return cls(data, estimate, inputs, data.binding.rows)
 
     def at(self, x: Any, rows: int) -> "Fitted":
         reader = self.data.binding.reader
         inputs = Inputs(tuple(encode(x) for encode in reader.terms), reader.noise(x) if self.has_process else None)
-        terms = jax.tree.map(lambda new, old: new.reshape(rows, *old.shape[1:]), inputs.terms, self.inputs.terms)
+        moved = self.data.origins.moved(inputs).terms
+        terms = jax.tree.map(lambda new, old: new.reshape(rows, *old.shape[1:]), moved, self.inputs.terms)
         return self._replace(inputs=inputs._replace(terms=terms), rows=rows)
 
     @property
@@ -56,9 +59,10 @@ class Fitted(NamedTuple):
         if getattr(model.noise, "link", "identity") != "identity" or not model.size:
             return []
         with jax.enable_x64(True):
+            model = model_at(model, self.estimate.params, self.inputs, None, noise=False)
             columns = map_batch(_columns, (model, self.inputs.terms), self.estimate.params, self.rows)[0]
         weighted, labels = self.estimate.theta[0][:, None] * columns, np.array(self.data.column_labels)
-        moving = np.repeat([bool(block.refs) for block in model.blocks], np.diff(model.offsets))
+        moving = np.repeat([block.moves for block in model.blocks], np.diff(model.offsets))
         baseline = np.sum(weighted[~moving], axis=0)
         firsts = [
             o + i * b.width for b, o in zip(model.blocks, model.offsets, strict=False) for i in range(b.count) if b.size

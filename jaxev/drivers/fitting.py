@@ -10,6 +10,7 @@ from jax import Array
 from tqdm import tqdm
 
 from jaxev.drivers.data import Arrays, Data
+from jaxev.drivers.limits import check_results
 from jaxev.drivers.stages import Stage, Survey, lanes
 from jaxev.drivers.streaming import reduce, streams
 from jaxev.inference.estimate import Estimate, estimate
@@ -27,6 +28,12 @@ _POSTPONED = 8
 
 def run_fit(data: Data, method: Method, max_steps: int, progress: tqdm | None = None, lone: bool = True) -> Estimate:
     """Unless `lone`, a single data set runs, and rounds, as it would in a batch."""
+    check_results(data.binding.model, data.total)
+    found = _run_stages(data, method, max_steps, progress, lone)
+    return found._replace(cost=found.cost - data.origins.log_det(data.binding.model, found.params))
+
+
+def _run_stages(data: Data, method: Method, max_steps: int, progress: tqdm | None, lone: bool) -> Estimate:
     model, steps, total = data.binding.model, np.int32(max_steps), data.total if lone else max(data.total, 2)
     chunk = max(data.total, 1) if method.shared else lanes(model, data.binding.rows, total)
     together = bool(method.shared)
@@ -102,6 +109,7 @@ def _locate(problem: Problem, arrays: Arrays, limits: tuple[Array, Allowance], m
 
 def _refine(problem: Problem, arrays: Arrays, limits: tuple[Array, Allowance], method: Method) -> tuple[Estimate, Any]:
     start = arrays.start if arrays.grids else neutral(problem.model, arrays.start)
+    problem = problem.compress(problem.model.values(start))
     optimum = refine(problem, start, arrays.grids or (), limits[0], method, limits[1])
     return estimate(problem, optimum, method), optimum.descent.postponed
 

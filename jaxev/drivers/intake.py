@@ -7,49 +7,45 @@ import jax
 import numpy as np
 
 from jaxev.drivers.abscissa import find_abscissa
-from jaxev.drivers.data import DENSE_COPIES, Arrays, Data
+from jaxev.drivers.data import Arrays, Data
 from jaxev.drivers.labels import Labels, points_last
+from jaxev.drivers.limits import check_memory, check_points, check_search
+from jaxev.drivers.origins import Origins
 from jaxev.drivers.stored import StoredRows, is_stored
 from jaxev.drivers.values import flat_start
-from jaxev.model.arrays import array_library, is_table, numeric, numeric_tree, row_count
-from jaxev.model.binding import Binding, bind
-from jaxev.model.bound import BoundModel
+from jaxev.model.arrays import array_library, numeric, numeric_tree, row_count
+from jaxev.model.binding import Binding, Purpose, bind
 from jaxev.model.layout import Role
+from jaxev.model.tables import as_table, is_table
 from jaxev.model.term import Model
-from jaxev.noise import Counts, Dense
-from jaxev.runtime.memory import require_memory
+from jaxev.noise import Counts
+from jaxev.runtime.precision import is_traced
+
+_READ_POINTS = 2**16
 
 
 def prepare(
     model: Model,
     x: Any,
     y: Any,
+    purpose: Purpose,
     *,
     yerr: Any = None,
+    init: dict[str, Any] | None = None,
     batched_x: bool = False,
     with_starts: bool = True,
-    **binding_options: Any,
 ) -> Data:
     _require_one_unit(y, yerr)
-    x, y, yerr, labels = points_last(x, y, yerr, batched_x)
+    x, y, yerr, labels = points_last(as_table(x), y, yerr, batched_x)
     y = y if is_stored(y) else numeric(y, "y")
     if len(y.shape) == 2 and y.shape[1] == 1 < y.shape[0] and not batched_x and _length(x) == y.shape[0]:
         y, labels = numeric(y, "y")[:, 0], None
     if not y.shape:
         raise ValueError("y must have shape (N,), or (..., N) for many data sets, but is a single number")
     shape, rows = tuple(y.shape[:-1]), y.shape[-1]
-    if labels is not None and binding_options.get("init"):
-        arranged = Labels(shape, labels).arrange_start
-        binding_options["init"] = {name: arranged(v, f"init[{name!r}]") for name, v in binding_options["init"].items()}
-    try:
-        binding = bind(model, x, rows, batch=shape if batched_x else (), **binding_options)
-    except ValueError:
-        if not batched_x:
-            _refuse_transposed(x, shape, rows, labels)
-        raise
-    if shape and not batched_x and row_count(binding.inputs) is None:
-        _refuse_transposed(x, shape, rows, labels)
-    _check_size(binding.model, rows)
+    x_shape = shape if batched_x else ()
+    if labels is not None and init:
+        init = {name: Labels(shape, labels).arrange_start(start, f"init[{name!r}]") for name, start in init.items()}
 
     def flat(array: Any) -> Any:
         return array.reshape(math.prod(shape), *array.shape[len(shape) :])
@@ -57,25 +53,75 @@ def prepare(
     def rows_of(array: Any, name: str) -> Any:
         return StoredRows.of(array, name) if is_stored(array) else flat(array)
 
-    common, batched = Arrays(binding.inputs, None, None, None), Arrays(None, rows_of(y, "y"), None, None)
+    common, batched = Arrays(None, None, None, None), Arrays(None, rows_of(y, "y"), None, None)
+    try:
+        if yerr is not None:
+            yerr = yerr if is_stored(yerr) and yerr.shape == y.shape else error_bars(yerr, (*shape, rows))
+            if len(yerr.shape) > 1:
+                batched = batched._replace(yerr=rows_of(yerr, "yerr"))
+            else:
+                common = common._replace(yerr=yerr)
+        used = _used_rows(common.merge(batched), x_shape)
+        binding = bind(model, x, rows, purpose._replace(weighted=yerr is not None), batch=x_shape, used=used, init=init)
+    except ValueError:
+        if not batched_x:
+            _refuse_transposed(x, shape, rows, labels)
+        raise
+    if shape and not batched_x and row_count(binding.inputs) is None:
+        _refuse_transposed(x, shape, rows, labels)
+    if yerr is not None and isinstance(model.noise, Counts):
+        raise ValueError("counts have no error bars, so yerr does not apply")
+    check_memory(binding.model, rows)
+    check_points(binding.model, rows)
+
+    inputs = jax.tree.map(flat, binding.inputs) if batched_x else binding.inputs
+    origins = Origins.of(binding.model, inputs)
     if batched_x:
-        common, batched = common._replace(inputs=None), batched._replace(inputs=jax.tree.map(flat, binding.inputs))
-    if yerr is not None:
-        if isinstance(model.noise, Counts):
-            raise ValueError("counts have no error bars, so yerr does not apply")
-        yerr = yerr if is_stored(yerr) and yerr.shape == y.shape else error_bars(yerr, (*shape, rows))
-        if len(yerr.shape) > 1:
-            batched = batched._replace(yerr=rows_of(yerr, "yerr"))
-        else:
-            common = common._replace(yerr=yerr)
+        batched = batched._replace(inputs=origins.moved(inputs))
+    else:
+        common = common._replace(inputs=origins.moved(inputs))
     start = _start(binding, shape) if with_starts else np.zeros(0)
     if start.ndim > 1:
         batched = batched._replace(start=flat(start))
     else:
         common = common._replace(start=start)
-    names = tuple(term.label.strip("'") for term in model.terms)
-    abscissa = find_abscissa(model, binding, x, shape if batched_x else ())
-    return Data(binding, shape, common, batched, names, abscissa, labels)
+    return Data(
+        binding,
+        shape,
+        common,
+        batched,
+        term_names=tuple(term.label.strip("'") for term in model.terms),
+        abscissa=find_abscissa(model, binding, x, x_shape),
+        y_labels=labels,
+        origins=origins,
+        term_origins=tuple(term.origin for term in model.terms),
+        used=None if batched_x else used,
+    )
+
+
+def _used_rows(arrays: Arrays, x_shape: tuple[int, ...]) -> np.ndarray | None:
+    """Which rows of x have a y in any of their data sets; None if all have, if none has, or if y is traced."""
+    if is_traced((arrays.y, arrays.yerr)):
+        return None
+    total, rows = arrays.y.shape
+
+    def present(part: slice) -> np.ndarray:
+        found = ~np.isnan(arrays.y[part])
+        if arrays.yerr is not None:
+            found &= np.asarray(arrays.yerr[part] if len(arrays.yerr.shape) > 1 else arrays.yerr) != np.inf
+        return found
+
+    step = max(_READ_POINTS // max(rows, 1), 1)
+    parts = [slice(0, 1), *(slice(start, start + step) for start in range(1, total, step))]
+    if x_shape and total:
+        used = np.concatenate([present(part) for part in parts]).reshape(*x_shape, rows)
+    else:
+        used = np.zeros(rows, bool)
+        for part in parts:
+            used |= present(part).any(axis=0)
+            if used.all():
+                break
+    return None if used.all() or not used.any() else used
 
 
 def _require_one_unit(y: Any, yerr: Any) -> None:
@@ -115,21 +161,6 @@ def error_bars(yerr: Any, shape: tuple[int, ...]) -> Any:
         raise ValueError(f"yerr has shape {yerr.shape}, which does not match y's {shape}") from None
 
 
-def _check_size(model: BoundModel, rows: int) -> None:
-    if rows < model.fewest_points:
-        raise ValueError(
-            f"y has too few points: {rows}, where the model's flat coefficients and free parameters need "
-            f"{model.fewest_points}. Use fewer terms, fix sigma, or give the coefficients a Gaussian prior"
-        )
-    check_memory(model, rows)
-
-
-def check_memory(model: BoundModel, rows: int) -> None:
-    if isinstance(model.noise, Dense):
-        remedy = "Use AR1 noise, or a basis such as splines with a Gaussian prior."
-        require_memory(DENSE_COPIES * 8.0 * rows**2, f"Dense noise on {rows:,} points", remedy)
-
-
 def _start(binding: Binding, batch: tuple[int, ...]) -> Any:
     for parameter in binding.model.layout.parameters:
         if parameter.role is Role.BASIS and parameter.size and not (parameter.started or parameter.bounded):
@@ -137,4 +168,5 @@ def _start(binding: Binding, batch: tuple[int, ...]) -> Any:
                 f"the parameter {parameter.name!r} has neither finite{' positive' * parameter.log} bounds nor a "
                 "start: give Free(low, high) to search a range, or Free(init=...) to start from a value"
             )
-    return flat_start(binding.model.layout, binding.starts, batch)
+    check_search(binding.model)
+    return binding.model.per_step(flat_start(binding.model.layout, binding.starts, batch))

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, budget_of
-from jaxev.drivers.fit import warn_of_failures
+from jaxev.drivers.evidence import TOLERANCE, Evidence, budget_of
+from jaxev.drivers.messages import warn_of_failures
 from jaxev.drivers.values import flat_start
 from jaxev.inference.integration.axes import Axes, is_proper
 from jaxev.inference.integration.generic import generic_proposal, generic_target
@@ -16,12 +16,12 @@ from jaxev.inference.integration.importance import importance_sample
 from jaxev.inference.integration.marginalise import Outcome, conclude
 from jaxev.inference.integration.proposal import Proposal
 from jaxev.inference.integration.tempering import temper
-from jaxev.inference.status import Status, count_statuses
+from jaxev.inference.status import Cause, Status
 from jaxev.model.bound import Kind
-from jaxev.model.captured import fingerprint
 from jaxev.model.names import Names
+from jaxev.model.part import as_leaf
 from jaxev.model.term import Term, whole
-from jaxev.model.tracing import trace
+from jaxev.model.tracing import Source, Traced
 from jaxev.runtime.batches import map_batch
 
 
@@ -38,16 +38,21 @@ def integrate(
         >>> print(found.kind, np.exp(found.log_value).round(1))
         area 2.5
     """
-    names = Names({})
-    term = Term(log_likelihood).with_params(params)
-    function = names.refer(term.replace(captured=fingerprint(term)), "", ())
-    layout, low, high = names.layout()
-    if not layout.size:
-        raise ValueError("there is nothing to integrate over: give at least one parameter as Free(...)")
+    names = Names({}, integrating=True)
+    term = Term(log_likelihood).replace(params={k: as_leaf(v, k) for k, v in params.items()}, keywords=tuple(params))
+    function = names.refer(term, "", ())
     with jax.enable_x64(True):
-        trace(function, _call, names.shapes(), None, "log_likelihood", scalar=True)
+        layout, low, high = names.layout(np.float64)
+        if not layout.size:
+            raise ValueError("there is nothing to integrate over: give at least one parameter as Free(...)")
+        traced = Traced.of(
+            Source.of(log_likelihood, "log_likelihood", (), function.resolve(names.shapes()), np.float64)
+        )
+        if traced.shape not in [(), (1,)]:
+            raise ValueError(f"log_likelihood must return one number, but returns shape {traced.shape}")
         start = np.where(layout.started, flat_start(layout, names.starts, ()), np.clip(layout.logs, low, high))
-        common = function, (low, high, start), np.int64(whole(seed, "seed")), budget_of(tolerance, 0)
+        budget = budget_of(tolerance, 0)
+        common = function.replace(fn=traced), (low, high, start), np.int64(whole(seed, "seed")), budget
         outcome, proposal = map_batch(_sample, common, None, layout)
         tempered = outcome.status == Status.NOT_CONVERGED
         if tempered.any():
@@ -55,11 +60,12 @@ def integrate(
     proper = [is_proper(parameter) for parameter in layout.parameters]
     flat = not any(proper) and not layout.logs.any()
     kind: Kind = "evidence" if all(proper) else "area" if flat else "fake evidence"
-    warn_of_failures(count_statuses(outcome.status), MESSAGES)
-    return Evidence.of(outcome, tempered, (), kind, truncated=False)
+    result = Evidence.of(outcome, tempered, (), kind, None)
+    warn_of_failures(result._failures, 1, "integrals")
+    return result
 
 
-def _call(function: Term, values: dict, _: None = None) -> Any:
+def _call(function: Term, values: dict) -> Any:
     return function.fn(**function.resolve(values))
 
 
@@ -74,10 +80,10 @@ def _sample(common: tuple, _: None, layout: Any) -> tuple[Outcome, Proposal]:
     integral, proposal = importance_sample(
         generic_target(log_likelihood, axes), proposal, jax.random.key(seed), budget, 0, valid
     )
-    return conclude(integral, axes, valid, ~valid), proposal
+    return conclude(integral, axes, jnp.array(Cause.REGULAR.value)), proposal
 
 
 def _temper(common: tuple, proposal: Proposal, layout: Any) -> Outcome:
     log_likelihood, axes = _set_up(common, layout)
     integral = temper(generic_target(log_likelihood, axes), proposal, jax.random.key(common[2]), 0)
-    return conclude(integral, axes, jnp.array(True), jnp.array(False))
+    return conclude(integral, axes, jnp.array(Cause.REGULAR.value))

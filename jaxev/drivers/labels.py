@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxev.model.arrays import numeric
+from jaxev.model.tables import as_table, is_table
 from jaxev.runtime.extras import optional
 
 
@@ -83,6 +85,7 @@ def points_last(x: Any, y: Any, yerr: Any, batched_x: bool) -> tuple[Any, Any, A
         return x, y, yerr, None
     if _is_xarray(y) and isinstance(y, Mapping):
         raise TypeError(f"y is a Dataset: choose one of {list(y)}, or stack them with to_dataarray()")
+    y, yerr = _as_frame(y), _as_frame(yerr)
     columns = {f"x[{key!r}]": column for key, column in x.items()} if isinstance(x, Mapping) else {"x": x}
     _require_aligned({"y": y, "yerr": yerr} | columns)
     axis, source = -1, None
@@ -105,6 +108,13 @@ def points_last(x: Any, y: Any, yerr: Any, batched_x: bool) -> tuple[Any, Any, A
         yerr = np.moveaxis(np.asanyarray(yerr), axis, -1)
     x = batch_first(x, labels) if batched_x else x
     return x, y.variable if _is_xarray(y) else y, yerr, source
+
+
+def _as_frame(value: Any) -> Any:
+    """Another library's table of data sets, which are its columns, as a pandas one."""
+    if _is_pandas(value) or not is_table(table := as_table(value)) or table is value:
+        return value
+    return optional("pandas", "labelled").DataFrame({name: numeric(column, name) for name, column in table.items()})
 
 
 def batch_first(x: Any, labels: Labels) -> Any:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxev.drivers.data import Arrays
 from jaxev.drivers.fit import step_limit
 from jaxev.drivers.intake import prepare
+from jaxev.drivers.origins import Origins
 from jaxev.drivers.values import named_values
 from jaxev.inference.estimate import natural_optimum, status_of
 from jaxev.inference.implicit import following
@@ -18,9 +19,12 @@ from jaxev.inference.optimum import find_optimum
 from jaxev.inference.ordering import ordering
 from jaxev.inference.status import Status
 from jaxev.kernels.small import diagonal
+from jaxev.model.binding import Purpose
 from jaxev.model.bound import BoundModel
 from jaxev.model.cost import integrate_out
+from jaxev.model.criterion import Criterion
 from jaxev.model.term import Model
+from jaxev.noise.autoregressive import signed_power
 from jaxev.runtime.compilation import compiled
 from jaxev.runtime.precision import as_dtype, in_precision, is_traced
 
@@ -40,7 +44,7 @@ def cost(
     y: Any,
     *,
     yerr: Any = None,
-    criterion: str = "integrated",
+    criterion: str = "restricted",
     dtype: Any = None,
 ) -> Any:
     """The cost that `fit` minimises, at `params`, for one data set; NaN if the data are invalid.
@@ -54,10 +58,9 @@ def cost(
     """
 
     def compute(dtype: np.dtype) -> Array:
-        options = {"criterion": criterion, "concentrate": "sigma" not in params, "with_starts": False}
-        bound, arrays = _one_data_set(model, x, y, yerr=yerr, **options)
-        arguments = as_dtype((bound, arrays, named_values(bound.layout, params, "params")), dtype)
-        return compiled(_cost, arguments)
+        purpose = Purpose(Criterion.named(criterion), concentrate="sigma" not in params, dtype=dtype)
+        bound, arrays, origins = _one_data_set(model, x, y, purpose, yerr=yerr, with_starts=False)
+        return compiled(_cost, as_dtype((bound, arrays, origins, named_values(bound.layout, params, "params")), dtype))
 
     return in_precision(compute, (model, params, x, y, yerr), dtype)
 
@@ -69,7 +72,7 @@ def tune(
     init: dict[str, Any] | None = None,
     *,
     yerr: Any = None,
-    criterion: str = "integrated",
+    criterion: str = "restricted",
     max_steps: int | None = None,
     dtype: Any = None,
 ) -> Tuned:
@@ -86,31 +89,36 @@ def tune(
     """
 
     def compute(dtype: np.dtype) -> Tuned:
-        bound, arrays = _one_data_set(model, x, y, yerr=yerr, init=init, criterion=criterion)
+        purpose = Purpose(Criterion.named(criterion), dtype=dtype)
+        bound, arrays, origins = _one_data_set(model, x, y, purpose, yerr=yerr, init=init)
         steps = np.int32(step_limit(bound, Method(), max_steps))
-        return compiled(_tune, as_dtype((bound, arrays, steps), dtype))
+        return compiled(_tune, as_dtype((bound, arrays, origins, steps), dtype))
 
     tuned = in_precision(compute, (model, x, y, init, yerr), dtype)
     return tuned if is_traced(tuned.status) else tuned._replace(status=Status(int(tuned.status)))
 
 
-def _one_data_set(model: Model, x: Any, y: Any, **options: Any) -> tuple[BoundModel, Arrays]:
-    data = prepare(model, x, y, **options)
+def _one_data_set(model: Model, x: Any, y: Any, purpose: Purpose, **options: Any) -> tuple[BoundModel, Arrays, dict]:
+    """The model, the arrays, and the shifts of the terms' origins."""
+    data = prepare(model, x, y, purpose, **options)
     if data.shape:
         raise ValueError(f"y must have shape (N,), not {(*data.shape, data.binding.rows)}: use jax.vmap, or fit")
-    return data.binding.model, data.common._replace(y=data.batched.y[0])
+    return data.binding.model, data.common._replace(y=data.batched.y[0]), data.origins.shifts
 
 
-def _cost(model: BoundModel, arrays: Arrays, params: dict[str, Any]) -> Array:
-    problem = arrays.problem(model)
-    values = model.values(jnp.zeros(model.layout.size, arrays.y.dtype)) | model.layout.squared(params)
+def _cost(model: BoundModel, arrays: Arrays, shifts: dict, params: dict[str, Any]) -> Array:
+    problem, zeros = arrays.problem(model), jnp.zeros(model.layout.size, arrays.y.dtype)
+    if model.noise.step is not None:
+        params = params | {"rho": signed_power(params["rho"], model.noise.step)}
+    values = model.values(zeros) | model.layout.squared(params)
     marginal = integrate_out(problem, values)
-    limit = -jnp.inf if model.kind in ("area", "fake evidence") else jnp.nan
+    value = marginal.cost - Origins(shifts).log_det(model, zeros + 1)
+    limit = -jnp.inf if model.kind in ("area", "fake evidence") and not any(model.orthonormal) else jnp.nan
     singular = (marginal.solution.singular > 0) & (model.flat > 0 or any(model.g_blocks))
-    return jnp.where(problem.valid, jnp.where(singular, limit, marginal.cost), jnp.nan)
+    return jnp.where(problem.valid, jnp.where(singular, limit, value), jnp.nan)
 
 
-def _tune(model: BoundModel, arrays: Arrays, max_steps: Array) -> Tuned:
+def _tune(model: BoundModel, arrays: Arrays, shifts: dict, max_steps: Array) -> Tuned:
     layout = model.layout
     problem = arrays.problem(model)
     frozen = lax.stop_gradient(problem)
@@ -124,9 +132,12 @@ def _tune(model: BoundModel, arrays: Arrays, max_steps: Array) -> Tuned:
 
     settled = natural_optimum(frozen, optimum)
     order = ordering(model, settled)
-    params = layout.unflatten(layout.reported(jnp.where(free, natural, settled))[order.entries])
+    entries = layout.reported(jnp.where(free, natural, settled))[order.entries]
+    params = layout.unflatten(model.per_step(entries, inverse=True))
     if model.concentrated:
         params["sigma"] = jnp.sqrt(marginal.variance)
-    numbers = params, marginal.cost, marginal.solution.mean[order.columns]
+    origins = Origins(shifts)
+    theta = origins.translated(model, entries, marginal.solution.mean[order.columns][None])[0]
+    numbers = params, marginal.cost - origins.log_det(model, entries), theta
     params, value, theta = jax.tree.map(lambda leaf: jnp.where(problem.valid, leaf, jnp.nan), numbers)
     return Tuned(params, value, status_of(frozen, optimum), theta)

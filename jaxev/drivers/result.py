@@ -1,5 +1,6 @@
 """`Fit`: what `fit` returns."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,11 @@ import numpy as np
 
 from jaxev.drivers.data import Data
 from jaxev.drivers.export import dataset, entries, frame, joined, plots, status_names, variables
+from jaxev.drivers.intervals import degrees_of_freedom, parameter_ends, student_factors, symmetric_ends
+from jaxev.drivers.messages import fit_failures, summary
+from jaxev.drivers.migration import current_estimate
 from jaxev.drivers.prediction import draw, predict
+from jaxev.drivers.report import Report, flag_overflows, lag_notes, origin_notes
 from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.status import Status, count_statuses
@@ -31,13 +36,31 @@ class Fit(Tabulated):
         posterior: The posterior of θ given the parameters (Eqs. 28 and 49).
         cost: The minimised negative logarithm, with all its constants.
         kind: Of what: "evidence", "area", "fake evidence" or "profile".
+        criterion: "restricted", "integrated" or "profile".
+        origins: For each term, the x to which its θ refers. It is the term's `origin`, 0 by default, unless the
+            amplitudes of decays would overflow there; it is then the least x.
         n: The number of points used.
         status: A `Status`, or for a batch an array of their values.
         ok: Whether the status is `OK` or `EXACT_FIT`.
+        message: The status with its cause, the parameter or column concerned, and the next step. For a batch, the
+            commonest ones with their counts.
     """
 
     def __init__(self, data: Data, estimate: Estimate):
         self._data, self._estimate = data, estimate
+
+    @classmethod
+    def of(cls, data: Data, estimate: Estimate) -> "Fit":
+        """From the data as the caller holds them."""
+        model, ok = data.binding.model, estimate.status <= Status.EXACT_FIT
+        data = replace(data.kept(), origins=data.origins.keeping_overflows(model, estimate.params, ok))
+        return cls(data, flag_overflows(data, estimate))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_data": self._data, "_estimate": self._estimate}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._data, self._estimate = state["_data"], current_estimate(state["_estimate"])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,6 +70,17 @@ class Fit(Tabulated):
     def kind(self) -> Kind:
         return self._data.binding.model.kind
 
+    @property
+    def criterion(self) -> str:
+        return self._data.binding.model.criterion.value
+
+    @property
+    def origins(self) -> tuple[Any, ...]:
+        data, origins = self._data, self._data.origins
+        shifts = {term: np.broadcast_to(origins.shifts[term], data.total) for term in origins.kept}
+        given = enumerate(data.term_origins)
+        return tuple(origin + self._batch(shifts[term]) if term in shifts else origin for term, origin in given)
+
     def _batch(self, array: np.ndarray) -> Any:
         return array.reshape(self.shape + array.shape[1:])[()]
 
@@ -54,45 +88,28 @@ class Fit(Tabulated):
         return self._data.binding.model.named(self._batch(flat))
 
     @cached_property
-    def params(self) -> dict[str, Any]:
-        return self._named(self._estimate.params.copy())
+    def _report(self) -> Report:
+        return Report(self._data, self._estimate)
 
-    @property
-    def _errors(self) -> np.ndarray:
-        return np.sqrt(np.abs(np.diagonal(self._estimate.params_cov, axis1=1, axis2=2)))
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        return self._named(self._report.params.copy())
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        return self._named(self._errors) if self._estimate.params_cov.shape[1] else {}
+        return self._named(self._report.errors) if self._estimate.params_cov.shape[1] else {}
 
     @cached_property
     def theta(self) -> np.ndarray:
-        return self._batch(self._estimate.theta.copy())
-
-    @cached_property
-    def _following(self) -> np.ndarray:
-        """The covariance of the parameters with θ."""
-        estimate = self._estimate
-        covariance = estimate.params_cov[:, :, self._basis]
-        return np.where(np.isinf(covariance), 0, covariance) @ estimate.sensitivity
-
-    @cached_property
-    def _basis(self) -> np.ndarray:
-        return np.flatnonzero(self._data.binding.model.layout.basis)[: self._estimate.sensitivity.shape[1]]
+        return self._batch(self._report.theta.copy())
 
     @cached_property
     def theta_stderr(self) -> np.ndarray:
-        estimate = self._estimate
-        given = np.einsum("bij,bij,b->bi", estimate.root, estimate.root, estimate.inflation)
-        moved = np.einsum("bki,bki->bi", self._following[:, self._basis], estimate.sensitivity)
-        return self._batch(np.sqrt(np.abs(given + moved)))
+        return self._batch(self._report.theta_errors)
 
     @cached_property
     def cov(self) -> np.ndarray:
-        estimate, following = self._estimate, self._following
-        theta = estimate.inflation[:, None, None] * (estimate.root @ estimate.root.mT)
-        theta += following[:, self._basis].mT @ estimate.sensitivity
-        return self._batch(np.block([[theta, following.mT], [following, estimate.params_cov]]))
+        return self._batch(self._report.cov)
 
     @property
     def names(self) -> list[str]:
@@ -104,12 +121,12 @@ class Fit(Tabulated):
 
     @cached_property
     def posterior(self) -> Posterior:
-        root = self._estimate.root
+        root = self._report.root
         return Posterior(self.theta, self._batch(root @ root.mT), self._batch(root.copy()))
 
     @property
     def cost(self) -> Any:
-        return self._batch(self._estimate.cost)
+        return self._batch(self._estimate.cost.copy())
 
     @property
     def n(self) -> Any:
@@ -117,7 +134,7 @@ class Fit(Tabulated):
 
     @property
     def status(self) -> Any:
-        return self._batch(self._estimate.status) if self.shape else Status(self._estimate.status[0])
+        return self._batch(self._estimate.status.copy()) if self.shape else Status(self._estimate.status[0])
 
     @property
     def ok(self) -> Any:
@@ -129,23 +146,33 @@ class Fit(Tabulated):
         """The number of data sets with each status."""
         return count_statuses(self._estimate.status)
 
-    def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
-        """The lower and upper ends for each parameter and for "theta", from Student's t if the noise was tuned."""
-        from scipy.special import ndtri, stdtrit
+    @property
+    def _failures(self) -> Counter[str]:
+        return fit_failures(self._data, self._estimate)
 
+    @property
+    def message(self) -> str:
+        if not self.shape:
+            return next(iter(self._failures), f"{self.status.name}: {self.status.message}")
+        return "\n".join(summary(self._failures)) or "All fits are ok."
+
+    @cached_property
+    def _dof(self) -> np.ndarray:
+        return degrees_of_freedom(self._data, self._estimate)
+
+    def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
+        """The lower and upper ends for each parameter and for "theta". They keep to the bounds."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
-        model, estimate = self._data.binding.model, self._estimate
-        factor = np.full(len(estimate.points), ndtri((1 + level) / 2))
-        if model.noise_is_free:
-            dof = (estimate.points - model.spent) / estimate.inflation
-            distinct, which = np.unique(dof, return_inverse=True)
-            factor = stdtrit(distinct, (1 + level) / 2)[which]
-        theta_stderr = self.theta_stderr.reshape(estimate.theta.shape)
-        ends = []
-        for signed in (-factor[:, None], factor[:, None]):
-            named = self._named(estimate.params + signed * self._errors) if self.stderr else {}
-            ends.append(named | {"theta": self._batch(estimate.theta + signed * theta_stderr)})
+        model, report = self._data.binding.model, self._report
+        factors = student_factors(self._dof, level)
+        theta = symmetric_ends(report.theta, factors[:, : model.size] * report.theta_errors)
+        ends: list[dict[str, Any]] = [{"theta": self._batch(end)} for end in theta]
+        if self.stderr:
+            params = model.per_step(
+                parameter_ends(model, self._estimate, factors[:, model.size :], level), inverse=True
+            )
+            ends = [self._named(end) | others for end, others in zip(params, ends, strict=True)]
         return {name: (ends[0][name], ends[1][name]) for name in ends[0]}
 
     def predict(
@@ -262,16 +289,18 @@ class Fit(Tabulated):
         return Fit(data, jax.tree.map(lambda leaf: leaf[chosen.ravel()], self._estimate))
 
     def _table(self) -> Table:
-        estimate, counts = self._estimate, self.counts
-        values = np.concatenate([estimate.theta, estimate.params], axis=1)[:, : len(self.names)]
-        errors = np.concatenate([self.theta_stderr.reshape(estimate.theta.shape), self._errors], axis=1)
+        estimate, report, counts = self._estimate, self._report, self.counts
+        values = np.concatenate([report.theta, report.params], axis=1)[:, : len(self.names)]
+        errors = np.concatenate([report.theta_errors, report.errors], axis=1)
         of_terms = {"term": self._data.column_labels + [""] * (values.shape[1] - estimate.theta.shape[1])}
-        notes = [f"{status.name}: {status.message}" for status, count in counts.items() if count and not status.ok]
+        notes = summary(self._failures) if self.shape else list(self._failures)
+        notes += origin_notes(self._data) + lag_notes(self._data, estimate)
+        kind = self._data.binding.model.title
         if not self.shape:
-            title = f"Fit by {self.kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
+            title = f"Fit by {kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
             return Table(title, self.names, {"value": values[0], "stderr": errors[0]} | of_terms, notes)
         tally = ", ".join(f"{count} {status.name}" for status, count in counts.items() if count)
-        title, usable = f"Fit of {self.shape} data sets by {self.kind}: {tally}", np.isfinite(estimate.cost)
+        title, usable = f"Fit of {self.shape} data sets by {kind}: {tally}", np.isfinite(estimate.cost)
         if not usable.any():
             return Table(title, notes=notes)
         median, low, high = np.percentile(values[usable], [50, 16, 84], axis=0)

@@ -1,6 +1,7 @@
 """`sample`: the full-Bayesian solution of §4.4."""
 
-from dataclasses import dataclass
+import importlib.metadata
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -9,19 +10,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev.drivers.data import Arrays
-from jaxev.drivers.evidence import MESSAGES, TOLERANCE, Evidence, Integration
+from jaxev.drivers.evidence import TOLERANCE, Evidence, Integration
 from jaxev.drivers.export import dataset, entries, frame, variables
-from jaxev.drivers.fit import warn_of_failures
-from jaxev.drivers.prediction import new_points
+from jaxev.drivers.messages import warn_of_failures
+from jaxev.drivers.prediction import model_at, new_points
+from jaxev.drivers.report import origin_notes
 from jaxev.drivers.stages import Stage
 from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.integration.conditional import averaged, complete_draw
 from jaxev.inference.predictive import Request
-from jaxev.inference.status import count_statuses
+from jaxev.inference.status import Status
 from jaxev.kernels.posterior import Prediction
 from jaxev.model.problem import Problem
 from jaxev.model.term import Model, whole
 from jaxev.runtime.extras import optional
+from jaxev.runtime.memory import require_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,8 +82,10 @@ class Samples(Tabulated):
         return dataset(coords, variables(self._named, (*labels.dims, "draw")))
 
     def to_arviz(self) -> Any:
-        """An `xarray.DataTree` with the group "posterior", as ArviZ reads it."""
+        """The group "posterior", in what ArviZ reads: an `xarray.DataTree`, or before ArviZ 1 an `InferenceData`."""
         posterior = self.to_xarray().expand_dims(chain=[0]).transpose("chain", "draw", ...)
+        if any(found.version.startswith("0.") for found in importlib.metadata.distributions(name="arviz")):
+            return importlib.import_module("arviz").InferenceData(posterior=posterior)
         return optional("xarray", "labelled").DataTree.from_dict({"posterior": posterior})
 
     def _table(self) -> Table:
@@ -91,11 +96,20 @@ class Samples(Tabulated):
         named = entries({"theta": self.theta} | self.params, 1)
         draws = np.reshape(list(named.values()), (len(named), len(self.theta)))
         low, high = np.percentile(draws, [2.5, 97.5], axis=1)
-        return Table(title, list(named), {"mean": draws.mean(1), "std": draws.std(1), "2.5%": low, "97.5%": high})
+        columns = {"mean": draws.mean(1), "std": draws.std(1), "2.5%": low, "97.5%": high}
+        return Table(title, list(named), columns, origin_notes(self._integration.data))
 
 
 def sample(
-    model: Model, x: Any, y: Any, *, yerr: Any = None, draws: int = 2000, seed: int = 0, batched_x: bool = False
+    model: Model,
+    x: Any,
+    y: Any,
+    *,
+    yerr: Any = None,
+    criterion: str = "restricted",
+    draws: int = 2000,
+    seed: int = 0,
+    batched_x: bool = False,
 ) -> Samples:
     """Draw the free parameters from their posterior, under `evidence`'s priors, and then θ given each.
 
@@ -105,13 +119,19 @@ def sample(
     """
     if whole(draws, "draws") < 1:
         raise ValueError(f"draws must be positive, not {draws}")
-    integration = Integration(model, x, y, yerr=yerr, batched_x=batched_x).run(seed, 3 * TOLERANCE, int(draws))
+    integration = Integration(model, x, y, criterion, yerr=yerr, batched_x=batched_x).run(
+        seed, 3 * TOLERANCE, int(draws)
+    )
     outcome, shape, bound = integration.outcome, integration.data.shape, integration.model
     data = integration.data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value))
     with jax.enable_x64(True):
-        completed = Stage(_complete, data, np.int64(seed), integration.lanes).run(data)
-    params, theta = (array.reshape(shape + array.shape[1:]) for array in completed)
-    warn_of_failures(count_statuses(outcome.status), MESSAGES)
+        params, theta = Stage(_complete, data, np.int64(seed), integration.lanes).run(data)
+    usable = np.broadcast_to((outcome.status == Status.OK)[:, None], params.shape[:2])
+    origins = data.origins.keeping_overflows(bound, params, usable)
+    integration.data = replace(integration.data.kept(), origins=origins)
+    reported = bound.per_step(params, inverse=True), origins.translated(bound, params, theta[:, :, None])[:, :, 0]
+    params, theta = (array.reshape(shape + array.shape[1:]) for array in reported)
+    warn_of_failures(integration.evidence._failures, data.total, "integrals")
     return Samples(bound.named(params), theta, outcome.effective.reshape(shape)[()], integration.evidence, integration)
 
 
@@ -126,17 +146,21 @@ def _complete(problem: Problem, arrays: Arrays, seed: Array, lanes: int) -> tupl
 
 
 def average_prediction(integration: Integration, x: Any, noise: bool, yerr: Any, batched_x: bool | None) -> Prediction:
-    outcome, data = integration.outcome, integration.data
+    outcome = integration.outcome
     with jax.enable_x64(True):
+        data = integration.data.runnable(with_arrays=True)
         rows, common, own = new_points(data, x, noise, yerr, batched_x)
+        purpose = f"Averaging {outcome.seeds.shape[1]:,} draws at {rows:,} points"
+        require_memory(32.0 * rows * (outcome.seeds.shape[1] + data.total), purpose, "Take fewer points at a time.")
+        model = model_at(data.binding.model, outcome.natural[:, 0], common, own[0], noise)
         data = data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value, *own))
         static = Request(rows, noise, full_cov=False, given_params=True), integration.lanes
-        found = Stage(_average, data, common, static).run(data)
+        found = Stage(_average, data, (model, common), static).run(data)
     return Prediction(*(array.reshape(data.shape + array.shape[1:]) for array in found))
 
 
-def _average(problem: Problem, arrays: Arrays, common: Any, static: tuple[Request, int]) -> tuple[Array, Array]:
-    naturals, seeds, log_value, own, yerr = arrays.state
+def _average(problem: Problem, arrays: Arrays, new: tuple, static: tuple[Request, int]) -> tuple[Array, Array]:
+    (naturals, seeds, log_value, own, yerr), (model, common) = arrays.state, new
     problem = problem.compress(problem.model.values(naturals[0]))
-    found = averaged(problem, naturals, seeds, common or own, yerr, *static)
+    found = averaged(problem, naturals, seeds, model, common or own, yerr, *static)
     return jax.tree.map(lambda leaf: jnp.where(jnp.isnan(log_value), jnp.nan, leaf), found)

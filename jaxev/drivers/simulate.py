@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.drivers.data import DENSE_COPIES
-from jaxev.drivers.intake import check_memory, error_bars
+from jaxev.drivers.intake import error_bars
+from jaxev.drivers.limits import DENSE_COPIES, check_memory
 from jaxev.drivers.values import named_values
 from jaxev.inference.ordering import ordering
 from jaxev.inference.simulation import Truth, cramer_rao, draw_data
 from jaxev.model.arrays import numeric
-from jaxev.model.binding import bind
+from jaxev.model.binding import Purpose, bind
 from jaxev.model.layout import Layout, Role
 from jaxev.model.problem import Problem
 from jaxev.model.term import Model, whole
@@ -21,6 +21,7 @@ from jaxev.noise import Dense
 from jaxev.priors import Fixed
 from jaxev.runtime.batches import chunk_size, map_batch
 from jaxev.runtime.compilation import compiled
+from jaxev.runtime.memory import require_memory
 from jaxev.runtime.precision import as_dtype
 
 
@@ -53,9 +54,9 @@ class Simulator:
 
     def __init__(self, model: Model, x: Any, truth: dict[str, Any], seed: int, yerr: Any):
         with jax.enable_x64(True):
-            binding = bind(model, x, None, concentrate=False)
+            binding = bind(model, x, None, Purpose(concentrate=False, weighted=yerr is not None))
             self.model, self.rows, self.seed = binding.model, binding.rows, np.int64(whole(seed, "seed"))
-            check_memory(self.model, self.rows)
+            check_memory(self.model, self.rows, whole=True)
             yerr = None if yerr is None else np.asarray(error_bars(yerr, (self.rows,)))
             self.given, truth_arrays = self._read(dict(truth))
             self.common = as_dtype((self.model, binding.inputs, yerr, truth_arrays), np.float64)
@@ -84,9 +85,13 @@ class Simulator:
             params[model.layout.slices[parameter.name]] = np.concatenate([np.ravel(v) for v in jax.tree.leaves(value)])
         if not np.isfinite(params).all() or not np.isfinite(theta).all():
             raise ValueError("truth must hold finite numbers")
-        return [parameter.name for parameter in needed], Truth(params, theta)
+        return [parameter.name for parameter in needed], Truth(model.per_step(params), theta)
 
     def draw(self, trials: range) -> np.ndarray:
+        remedy = "Pass ranges of trials, one after another, or use study with keep=False."
+        require_memory(
+            8.0 * len(trials) * (self.rows + 1), f"Simulating {len(trials):,} × {self.rows:,} points", remedy
+        )
         elements = self.rows * (1 + isinstance(self.model.noise, Dense) * DENSE_COPIES)
         chunk = 4 * chunk_size(max(len(trials), 2), self.rows, elements)
         numbers = np.arange(trials.start, trials.stop, dtype=np.uint32)
@@ -97,9 +102,12 @@ class Simulator:
         """By name, with the components in the order in which fits report them."""
         with jax.enable_x64(True):
             found = jax.tree.map(np.asarray, compiled(_truth_and_bound, (*self.common, np.zeros(self.rows))))
-        named = [self.model.layout.unflatten(params) | {"theta": theta} for params, theta in found]
-        truth, bound = ({name: values[name] for name in [*self.given, "theta"]} for values in named)
-        return truth, bound
+        truth, bound = found
+        stated = self.model.per_step(truth.params, inverse=True)
+        pairs = (stated, truth.theta), (bound.params * self.model.per_lag_slope(truth.params) ** 2, bound.theta)
+        named = [self.model.layout.unflatten(params) | {"theta": theta} for params, theta in pairs]
+        first, second = ({name: values[name] for name in [*self.given, "theta"]} for values in named)
+        return first, second
 
 
 def _draw(common: tuple, trial: Array, rows: int) -> Array:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from jaxev.drivers.data import DENSE_COPIES, Arrays, Data
+from jaxev.drivers.data import Arrays, Data
+from jaxev.drivers.limits import DENSE_COPIES
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid, survey
 from jaxev.inference.lanes import AXIS
@@ -63,12 +63,15 @@ class Survey:
     def __init__(self, data: Data, chunk: int = 1):
         self.data, model = data, data.binding.model
         common = data.common
-        members: Any = data.batched._replace(y=None, yerr=None)
+        members: Any = data.batched._replace(yerr=None)
         if common.inputs is not None:
             start = np.nanmedian(members.start, axis=0) if common.start is None else common.start
-            common, members, chunk = common._replace(start=start), None, 1
+            present = np.zeros(data.binding.rows, start.dtype)
+            if data.used is not None:
+                present[~data.used] = np.nan
+            common, members, chunk = common._replace(start=start, y=present), None, 1
         self.arguments = (model, common), members
-        self.job = Job(_survey, *self.arguments, data.binding.rows, chunk) if families(model) else None
+        self.job = Job(_survey, *self.arguments, None, chunk) if families(model) else None
 
     def attach(self, grids: tuple[Grid, ...]) -> Data:
         if self.data.common.inputs is None:
@@ -85,8 +88,8 @@ def lanes(model: BoundModel, rows: int, total: int, fewest: int = 8) -> int:
     return chunk_size(total, rows, elements, fewest)
 
 
-def _survey(common: tuple, member: Arrays | None, rows: int) -> tuple[Grid, ...]:
+def _survey(common: tuple, member: Arrays | None, _: None) -> tuple[Grid, ...]:
     model, arrays = common
     arrays = arrays if member is None else arrays.merge(member)
     model = as_dtype(model, arrays.start.dtype)
-    return survey(model, arrays.inputs, neutral(model, arrays.start), jnp.zeros(rows, arrays.start.dtype))
+    return survey(model, arrays.inputs, neutral(model, arrays.start), arrays.y)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxev.drivers.borrowed import changed_data, checksum
 from jaxev.model.arrays import numeric
 
 _PICKLED_BYTES = 2**26
@@ -33,11 +34,15 @@ class StoredRows:
     rows: range | np.ndarray
     points: int
     dtype: np.dtype
+    checksums: np.ndarray | None = None
+    """Of each data set when it was first read, by which a later change to the file is noticed; zero until then."""
 
     @classmethod
     def of(cls, source: Any, name: str) -> "StoredRows":
         *batch, points = source.shape
-        whole = cls(source, name, range(math.prod(batch)), points, np.dtype(float))
+        whole = cls(
+            source, name, range(math.prod(batch)), points, np.dtype(float), np.zeros(math.prod(batch), np.uint64)
+        )
         whole[:1]  # Refuses dates, text and complex numbers before anything compiles.
         return whole
 
@@ -58,7 +63,7 @@ class StoredRows:
         if self.source is None:
             raise ValueError(
                 f"this needs {self.name}, which was left out when the result was pickled, because it was on disk "
-                "and too large or already closed. Index the result to the data sets you need before pickling it"
+                "and too large, changed or closed. Index the result to the data sets you need before pickling it"
             )
         batch = self.source.shape[:-1]
         # Every library can read a run of neighbours along the last batch axis; few can read a list.
@@ -67,7 +72,13 @@ class StoredRows:
         for run in np.split(rows, breaks) if rows.size else []:
             *outer, first = map(int, np.unravel_index(run[0], batch))
             parts.append(numeric(self.source[*outer, first : first + len(run)], self.name))
-        return np.concatenate(parts, dtype=self.dtype)
+        values = np.concatenate(parts)
+        if self.checksums is not None:
+            now, before = np.fromiter(map(checksum, values), np.uint64, len(rows)), self.checksums[rows]
+            if np.any((before != 0) & (before != now)):
+                raise changed_data()
+            self.checksums[rows] = now
+        return values.astype(self.dtype, copy=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """Open files cannot be pickled, so a pickle holds the values if they are few and can still be read."""
@@ -75,4 +86,4 @@ class StoredRows:
         if math.prod(self.shape) * self.dtype.itemsize <= _PICKLED_BYTES:
             with contextlib.suppress(OSError, RuntimeError, ValueError):
                 values = self[:]
-        return vars(self) | {"source": values, "rows": range(len(self.rows))}
+        return vars(self) | {"source": values, "rows": range(len(self.rows)), "checksums": None}

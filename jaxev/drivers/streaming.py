@@ -35,15 +35,15 @@ def reduce(data: Data) -> Reduced:
     for index in range(data.total):
         inputs, y, yerr, *_ = data.common.merge(jax.tree.map(lambda leaf, i=index: leaf[i], data.batched))
         blocks = jax.tree.map(partial(_RowBlocks, size=size, dtype=y.dtype), Arrays(inputs, y, yerr, None))
-        vectors, log_det, points, sound = map_batch(_reduce_block, model, blocks, None)
-        members.append(Reduced(np.concatenate(vectors, axis=1), log_det.sum(), points.sum(), sound.all()))
+        vectors, log_det, points, flaw = map_batch(_reduce_block, model, blocks, None)
+        members.append(Reduced(np.concatenate(vectors, axis=1), log_det.sum(), points.sum(), flaw.max()))
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
 def _reduce_block(model: BoundModel, block: Arrays, static: None) -> Reduced:
     problem = block.problem(model)
     columns, y, log_det, _ = problem.system(model.values(jnp.ones(model.layout.size, block.y.dtype)))
-    return Reduced(shorten(columns, y), jnp.asarray(log_det, y.dtype), problem.points, problem.sound)
+    return Reduced(shorten(columns, y), jnp.asarray(log_det, y.dtype), problem.points, problem.flaw)
 
 
 class _RowBlocks:

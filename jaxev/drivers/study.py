@@ -1,5 +1,6 @@
 """`study`: a Monte Carlo study of `fit`."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -9,7 +10,9 @@ import jax
 import numpy as np
 
 from jaxev.drivers.export import dataset, entries, frame, plots, status_names, variables
-from jaxev.drivers.fit import fit_quietly, warn_of_failures
+from jaxev.drivers.fit import estimate_all
+from jaxev.drivers.messages import warn_of_failures
+from jaxev.drivers.report import flag_overflows
 from jaxev.drivers.result import Fit
 from jaxev.drivers.simulate import Simulator, trial_range
 from jaxev.drivers.table import Table, Tabulated
@@ -17,6 +20,7 @@ from jaxev.drivers.tally import Tally
 from jaxev.inference.status import Status
 from jaxev.model.term import Model
 from jaxev.runtime.batches import progress_bar
+from jaxev.runtime.memory import require_memory
 
 _BLOCK_POINTS = 2**23
 """How much simulated data is held at once on a CPU."""
@@ -177,16 +181,23 @@ def study(
     simulator = Simulator(model, x, truth, seed, fit_options.get("yerr"))
     truth, bound = simulator.truth_and_bound()
     size = max(_BLOCK_POINTS * (1 if jax.default_backend() == "cpu" else 8) // simulator.rows, 2)
+    if keep:
+        each = 4 * (simulator.model.size + simulator.model.layout.size) + 1
+        require_memory(8.0 * len(trials) * each, f"Keeping the estimates of {len(trials):,} trials", "Pass keep=False.")
     parts: list[Study] = []
+    failures = Counter[str]()
     with progress_bar(len(trials), "trials") as progress:
         for start in range(0, len(trials), size):
             block = trials[start : start + size]
             options = _options_for(fit_options, truth, slice(start, start + size))
-            result = fit_quietly(fit_model or model, x, simulator.draw(block), progress=progress, lone=False, **options)
+            y = simulator.draw(block)
+            data, estimate = estimate_all(fit_model or model, x, y, progress=progress, lone=False, **options)
+            result = Fit(data, flag_overflows(data, estimate))
+            failures += result._failures
             parts.append(_summarise(result, block, seed, truth, bound, keep))
             parts = parts if keep else [parts[0].merge(*parts[1:])]
     whole = parts[0].merge(*parts[1:])
-    warn_of_failures(whole.counts)
+    warn_of_failures(failures, len(trials))
     return whole
 
 

@@ -7,16 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev.inference.boundary import added_covariance, with_raised_counts
+from jaxev.inference.diagnosis import diagnose
+from jaxev.inference.evaluator import evaluator
+from jaxev.inference.finish import without_flat_log_det
 from jaxev.inference.method import Method, pool_of, shared_entries
 from jaxev.inference.newton import solve_free
 from jaxev.inference.optimum import Optimum
 from jaxev.inference.ordering import ordering
 from jaxev.inference.point import Point
+from jaxev.inference.sandwich import with_sandwich
 from jaxev.inference.space import Space
-from jaxev.inference.status import Status
-from jaxev.kernels.small import diagonal, epsilon, matmul, reciprocal
+from jaxev.kernels.small import diagonal, matmul, reciprocal
 from jaxev.model.cost import integrate_out
 from jaxev.model.problem import Problem
+from jaxev.noise import Poisson
 
 
 class Estimate(NamedTuple):
@@ -34,6 +39,13 @@ class Estimate(NamedTuple):
     cost: Any
     points: Any
     status: Any
+    cause: Any = None
+    culprit: Any = None
+    """What the cause concerns: an index into θ followed by `params`."""
+    added: Any = None
+    """What θ's covariance gains from prior variances that are close to zero; empty if the model has none."""
+    units: Any = None
+    """For each variance among `params`, the size below which the data hardly notice it."""
 
 
 def natural_optimum(problem: Problem, optimum: Optimum) -> Array:
@@ -52,63 +64,69 @@ def natural_optimum(problem: Problem, optimum: Optimum) -> Array:
 def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     model, layout = problem.model, problem.model.layout
     point, space = optimum.descent.point, optimum.space
-    linear = point.details
     shared, pool = shared_entries(model, method), pool_of(problem, method)
-    cost = integrate_out(problem, model.values(space.natural(point.z))).cost if shared.any() else point.value
-
+    cost = point.details.cost
+    if method.unpenalised:
+        cost = integrate_out(problem, model.values(space.natural(point.z))).cost
     if method.held:
-        cost = jnp.where(linear.singular, jnp.nan, cost)
+        cost = jnp.where(point.details.singular, jnp.nan, cost)
+
+    covariance = _covariance(point, space)
+    diagnosis = diagnose(problem, optimum, diagonal(covariance))
+    if isinstance(model.noise, Poisson) and model.noise.link == "identity" and model.size:
+        point = with_raised_counts(problem, space, point, own_curvature=not shared.any())
+        covariance = _covariance(point, space)
+    if (shared & layout.basis).any() and point.curvature is not None:
+        evaluate = evaluator(without_flat_log_det(problem) if method.unpenalised else problem, space)
+        covariance = with_sandwich(evaluate, point, space.box, covariance, layout.basis, shared, pool)
 
     tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(jnp.ones((), cost.dtype))
     spare = jnp.maximum(problem.points - model.flat - tuned, 1).astype(cost.dtype)
     counted = model.noise_is_free and point.curvature is not None
     inflation = problem.dof / spare if counted else jnp.ones_like(cost)
 
-    natural = natural_optimum(problem, optimum)
+    natural, linear = natural_optimum(problem, optimum), point.details
     order = ordering(model, natural)
-    params = layout.reported(natural)[order.entries]
+    params, units = layout.reported(natural)[order.entries], space.unit[order.entries]
     if model.concentrated:
-        params = jnp.append(params, jnp.sqrt(linear.variance))
-    covariance, determined = _covariance(point, space)
+        params, units = jnp.append(params, jnp.sqrt(linear.variance)), jnp.pad(units, (0, 1))
     params_cov, sensitivity = covariance, linear.sensitivity
     if point.curvature is not None:
         covariance *= jnp.where(layout.basis & layout.basis[:, None], inflation, 1)
         params_cov = _reported_covariance(problem, space, point, covariance, spare, order.entries)
         among_basis = jnp.asarray(np.cumsum(layout.basis) - 1)[order.entries[layout.basis]]
         sensitivity = (sensitivity / space.stretch(point.z)[layout.basis, None])[among_basis]
+    added = added_covariance(problem, space, point)
 
-    root = linear.root * jnp.sqrt(linear.variance)
     numbers = Estimate(
-        params,
-        params_cov,
-        linear.mean[order.columns],
-        root[order.columns],
-        sensitivity[:, order.columns],
-        inflation,
-        cost,
-        None,
-        None,
+        params=params,
+        params_cov=params_cov,
+        theta=linear.mean[order.columns],
+        root=linear.root[order.columns] * jnp.sqrt(linear.variance),
+        sensitivity=sensitivity[:, order.columns],
+        inflation=inflation,
+        cost=cost,
+        points=None,
+        status=None,
+        added=added[order.columns][:, order.columns] if len(added) else added,
+        units=units,
     )
     numbers = jax.tree.map(lambda leaf: jnp.where(problem.valid, leaf, jnp.nan), numbers)
-    return numbers._replace(points=problem.points, status=_status(problem, optimum, determined))
+    sources = jnp.concatenate([order.columns, model.size + order.entries, np.array([model.size + layout.size])])
+    culprit = jnp.argmax(sources == diagnosis.culprit).astype(jnp.int32)
+    return numbers._replace(points=problem.points, status=diagnosis.status, cause=diagnosis.cause, culprit=culprit)
 
 
-def _covariance(point: Point, space: Space) -> tuple[Array, Array]:
-    """The covariance of the coordinates, and whether the data determine those that are free."""
+def _covariance(point: Point, space: Space) -> Array:
+    """Of the coordinates."""
     if point.curvature is None or not len(point.z):
-        return jnp.zeros((0, 0), point.z.dtype), jnp.array(True)
+        return jnp.zeros((0, 0), point.z.dtype)
     layout, scale = space.layout, diagonal(point.curvature)
     identity = jnp.eye(len(scale), dtype=scale.dtype)
     # A variance at zero is left out of the inverse, since there can be more of those than points.
     free = ~(layout.variances & (point.z <= space.box.lower)) & (scale > 0)
     covariance = solve_free(point.curvature, identity, free)
-    inflation = diagonal(covariance) * scale
-    inside = space.box.free(point.z, point.gradient) | (point.exact & (space.box.lower < space.box.upper))
-    # A covariance that is close to singular is a regular optimum, though its own coordinates are then dependent.
-    determined = jnp.all((inflation < 1 / (1e3 * epsilon(scale))) | layout.matrices) & jnp.all(
-        (scale > 0) | ~layout.basis | ~inside
-    )
-    return covariance + identity * jnp.where(free, 0, reciprocal(jnp.abs(scale))), determined
+    return covariance + identity * jnp.where(free, 0, reciprocal(jnp.abs(scale)))
 
 
 def _reported_covariance(
@@ -126,7 +144,7 @@ def _reported_covariance(
         order = jnp.append(order, layout.size)
     reported = matmul(matmul(jacobian, covariance), jacobian.T)
     variances, scales = space.natural(point.z), layout.scales
-    blind = diagonal(point.curvature) == 0 if layout.size else np.zeros(0, bool)
+    blind = (diagonal(point.curvature) == 0) & ~layout.matrices if layout.size else np.zeros(0, bool)
     if problem.model.concentrated:
         reported = reported.at[-1, -1].add(2 * linear.variance**2 / spare)
         variances, scales, blind = (
@@ -142,30 +160,4 @@ def _reported_covariance(
 
 
 def status_of(problem: Problem, optimum: Optimum) -> Array:
-    return _status(problem, optimum, _covariance(optimum.descent.point, optimum.space)[1])
-
-
-def _status(problem: Problem, optimum: Optimum, determined: Array) -> Array:
-    model, descent, box = problem.model, optimum.descent, optimum.space.box
-    z, linear = descent.point.z, descent.point.details
-    vanished = model.layout.variances & (model.low == 0)
-    gaps = jnp.stack([jnp.where(vanished, jnp.inf, z - box.lower), box.upper - z])
-    # Where the model is not finite on a bound, as for ρ = 1, a descent can only creep up to it.
-    scale = 0 if descent.point.curvature is None else diagonal(descent.point.curvature)
-    at_bound = jnp.any(
-        (box.lower < box.upper) & ((gaps <= 0) | ((gaps < 1e-3) & (gaps**2 * scale < 1e-4) & box.bounded))
-    )
-    if model.level_bounds is not None:
-        at_bound |= jnp.any(linear.variance == model.level_bounds)
-    evaluated = ~jnp.isnan(descent.point.value)
-    verdicts = {
-        Status.INVALID_DATA: ~problem.valid,
-        Status.DEGENERATE: linear.singular | (evaluated & (descent.runaway | ~determined)),
-        Status.NOT_CONVERGED: ~(descent.converged & jnp.isfinite(descent.point.value)),
-        Status.AT_BOUND: at_bound & ~descent.point.exact,
-        Status.EXACT_FIT: descent.point.exact,
-    }
-    status = jnp.array(Status.OK.value, jnp.int32)
-    for verdict, applies in reversed(verdicts.items()):
-        status = jnp.where(applies, verdict.value, status)
-    return status
+    return diagnose(problem, optimum, diagonal(_covariance(optimum.descent.point, optimum.space))).status

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxev.inference.general import general
 from jaxev.inference.point import Point
 from jaxev.inference.projected import projected
 from jaxev.inference.space import Space
+from jaxev.model.cost import fixed_log_det
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts
 
@@ -15,9 +17,10 @@ from jaxev.noise import Counts
 def evaluator(problem: Problem, space: Space) -> Callable[[Array], Point]:
     """The model's own cost, by the cheaper of the two routes that applies."""
     model = problem.model
-    plain = (
-        not any(model.g_blocks) and not isinstance(model.noise, Counts) and not (model.profile and model.has_gaussian)
-    )
-    if plain and model.layout.basis.all() and model.has_few_slopes:
-        return lambda z: projected(problem, space, z, penalised=not model.profile)
-    return lambda z: general(problem, space, z)
+    plain = not any(model.g_blocks) and not isinstance(model.noise, Counts)
+    # Only the general route has a determinant that is neither whole nor absent.
+    partial = model.has_gaussian if model.drops_flat_log_det else any(model.orthonormal)
+    if not (plain and not partial and model.layout.basis.all() and model.has_few_slopes):
+        return lambda z: general(problem, space, z)
+    constant = fixed_log_det(problem, model.values(space.natural(jnp.ones_like(space.unit))))
+    return lambda z: projected(problem, space, z, constant)

@@ -19,13 +19,11 @@ from jaxev.inference.pool import descend_together
 from jaxev.inference.probe import settle
 from jaxev.inference.space import Box, Space
 from jaxev.kernels.small import epsilon
+from jaxev.model.criterion import Criterion
 from jaxev.model.problem import Problem
 
 _FIRST_PIVOT = 0.03
-
-
 _ROUNDS = 4
-
 
 _ROUGH_TOLERANCE = 3e-3
 """In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
@@ -45,9 +43,9 @@ def finish(
     model, shared, pool = problem.model, shared_entries(problem.model, method), pool_of(problem, method)
     evaluate = jax.jit(evaluator(problem, space))
     if not len(z):
-        return Descent(evaluate(z), jnp.zeros((), jnp.int32), jnp.array(True), jnp.array(False))
+        return Descent.at(evaluate(z), steps=0, converged=True)
     tolerance = max(2e-7, 1e3 * epsilon(z)) if method.optimizer is None else 1e-4
-    poles = model.flat and model.layout.basis.any() and not model.profile and not any(model.g_blocks)
+    poles = model.has_poles and not any(model.g_blocks)
     options = {
         "tolerance": tolerance if model.has_curvature else 1e-3,
         "max_steps": max_steps,
@@ -84,7 +82,11 @@ def finish(
         options["tolerance"] = jnp.where(rough, _ROUGH_TOLERANCE, tolerance).astype(z.dtype)
         entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
         result = settle(whole_descent, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
-    return result._replace(converged=result.converged & jnp.all(jnp.array([grid.resolved for grid in grids])))
+    return result._replace(resolved=jnp.all(jnp.array([grid.resolved for grid in grids], bool)))
+
+
+def without_flat_log_det(problem: Problem) -> Problem:
+    return problem._replace(model=problem.model.replace(criterion=Criterion.LEAST_SQUARES))
 
 
 def alternate(
@@ -95,7 +97,7 @@ def alternate(
     The two sets are orthogonal in the information, so a few rounds suffice, as in iterated generalised least squares.
     """
     basis = problem.model.layout.basis
-    plain = problem._replace(model=problem.model.replace(profile=True, restricted=True))
+    plain = without_flat_log_det(problem)
 
     def tune(problem: Problem, held: np.ndarray, z: Array, grids: tuple[Grid, ...], steps: Any) -> Descent:
         part = space.replace(box=space.box.holding(held, z))

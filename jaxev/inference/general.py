@@ -16,12 +16,16 @@ from jaxev.inference.point import Linear, Point, blur_of, moving
 from jaxev.inference.space import Space
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.marginal import times
-from jaxev.kernels.small import epsilon, matmul
+from jaxev.kernels.small import diagonal, epsilon, matmul
 from jaxev.kernels.vectors import combine, inner
 from jaxev.model.cost import Marginal, integrate_out
+from jaxev.model.layout import Role
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem, System
 from jaxev.model.whitening import Whitening
+
+_LEAST_SHARE = 0.01
+"""Away from zero, a variance's curvature is at least this share of a bound on its expected information."""
 
 
 def general(problem: Problem, space: Space, z: Array) -> Point:
@@ -33,12 +37,12 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
         whitening = problem.whitening(values)
         system = problem.system(values, whitening.to_first_order())
         marginal = integrate_out(problem, values, system)
-        return (marginal.cost, marginal.unshrunk.log_det), (marginal, system, whitening)
+        return (marginal.cost, _collapse(problem, marginal, system)), (marginal, system, whitening)
 
-    (value, volume), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
+    (value, _), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
     solution, variance = marginal.solution, marginal.variance
     one, zero = jnp.ones_like(value), jnp.zeros_like(value)
-    gradient, volume_gradient = pull_back((one, zero))[0], jnp.zeros_like(z)
+    gradient, merging = pull_back((one, zero))[0], jnp.zeros_like(z)
     floor = exact_rss(solution.mean, solution.norms)
     exact = solution.rss <= floor
     gradient = jnp.where(exact & basis, 0, gradient)
@@ -47,17 +51,29 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
     if model.has_curvature:
         curvature = jnp.zeros((len(z), len(z)), z.dtype)
         if basis.any():
-            if model.flat or any(model.g_blocks):
-                volume_gradient = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
-            block, sensitivity = _gauss_newton(problem, space, z, marginal, system, whitening, exact * floor)
+            if model.can_merge:
+                merging = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
+            block, sensitivity = gauss_newton(problem, space, z, marginal, system, whitening, exact * floor)
             curvature = _embed(block, basis)
         if not basis.all():
-            block, slope = _average_information(problem, space, z, marginal, system, whitening)
+            block, slope = _average_information(problem, space, z, gradient, marginal, system, whitening)
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
-    linear = Linear(solution.mean, solution.root, sensitivity, variance, variance_slope, solution.singular > 0)
-    blur = blur_of(z, curvature, linear, solution.norms, exact)
-    return Point(z, value, gradient, curvature, volume, volume_gradient, blur, exact, linear)
+    singular, has_mode = solution.singular > 0, jnp.asarray(system.settled)
+    linear = Linear(
+        solution.mean, solution.root, sensitivity, variance, variance_slope, singular, solution.norms, has_mode, value
+    )
+    blur = blur_of(z, curvature, linear, exact)
+    return Point(z, value, gradient, curvature, marginal.log_det, merging, blur, exact, linear)
+
+
+def _collapse(problem: Problem, marginal: Marginal, system: System) -> Array:
+    """The log determinant whose gradient is a point's `log_det_gradient`."""
+    model, log_det = problem.model, marginal.unshrunk.log_det
+    if model.has_poles or not model.can_merge:
+        return log_det
+    squares = jnp.concatenate([jnp.sum(block**2, axis=1) for block in system.columns])
+    return log_det - jnp.sum(jnp.log(jnp.where(model.unheld & (squares > 0), squares, 1))) / 2
 
 
 def _embed(block: Array, chosen: np.ndarray) -> Array:
@@ -90,9 +106,10 @@ def _over_rows(
     return problem.total(lambda part: products(part, part.system(values), part.whitening(values)))
 
 
-def _gauss_newton(
+def gauss_newton(
     problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening, floor: Array
 ) -> tuple[Array, Array]:
+    """The curvature in the basis coordinates, and how θ follows them."""
     model, solution = problem.model, marginal.solution
 
     def products(part: Problem, system: System, whitening: Whitening) -> tuple[Array, Array]:
@@ -111,7 +128,7 @@ def _gauss_newton(
 
 
 def _average_information(
-    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening
+    problem: Problem, space: Space, z: Array, gradient: Array, marginal: Marginal, system: System, whitening: Whitening
 ) -> tuple[Array, Array]:
     """½ wᵢᵀPwⱼ with wᵢ = (∂V/∂zᵢ)Py, for the covariance V of y. Each w is a noise part plus Φ times a prior part."""
     model, layout, solution = problem.model, problem.model.layout, marginal.solution
@@ -151,4 +168,22 @@ def _average_information(
     if model.concentrated:
         slope = -along_y / (problem.dof * marginal.variance)
         information += slope[:, None] * along_y
-    return information / (2 * marginal.variance), slope
+    information, along_y = information / (2 * marginal.variance), along_y / (2 * marginal.variance)
+    least = _least_information(problem, space, z, gradient[~layout.basis] + along_y)
+    return information + jnp.diag(jnp.maximum(least - diagonal(information), 0)), slope
+
+
+def _least_information(problem: Problem, space: Space, z: Array, half_traces: Array) -> Array:
+    """A floor under the average information of each variance, from its ½ tr(P ∂V).
+
+    The average information is zero where y has no part along the columns that the variance governs. The expected
+    one, ½ tr((P ∂V)²), is at least tr(P ∂V)²/2r for a ∂V of rank r. It serves in full for a variance of zero.
+    """
+    model, layout = problem.model, problem.model.layout
+    others = [p for p in layout.parameters if p.role is not Role.BASIS]
+    governed = [model.blocks[p.terms[0]].size if p.terms else len(problem.present) for p in others]
+    ranks = np.concatenate(
+        [np.full(p.size, max(n / p.variances.sum().clip(1), 1)) for p, n in zip(others, governed, strict=True)]
+    )
+    expected = jnp.where(layout.variances[~layout.basis], 2 * half_traces**2 / ranks.astype(z.dtype), 0)
+    return expected * jnp.where((z <= space.box.lower)[~layout.basis], 1, _LEAST_SHARE)

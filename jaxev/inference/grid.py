@@ -80,13 +80,13 @@ def to_axis(natural: Array, logs: np.ndarray) -> Array:
 
 
 def survey(model: BoundModel, inputs: Inputs, start: Array, like: Array) -> tuple[Grid, ...]:
-    """A grid for each family. It depends on x but not on y, of which `like` gives the length and type."""
+    """A grid for each family. It depends on x but not on y, of which `like` gives the length, the type and the gaps."""
     problem = Problem.of(model, inputs, like, None).thinned()
-    return tuple(_survey(family, model, problem.inputs.terms, start, problem.y) for family in families(model))
+    return tuple(_survey(family, problem, start) for family in families(model))
 
 
-def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like: Array) -> Grid:
-    layout = model.layout
+def _survey(family: Family, problem: Problem, start: Array) -> Grid:
+    model, layout, like = problem.model, problem.model.layout, problem.y
     entries = family.entries(layout)
     logs, dimensions = layout.logs[entries[0]], entries.shape[1]
     low, high = to_axis(jnp.min(model.low[entries], 0), logs), to_axis(jnp.max(model.high[entries], 0), logs)
@@ -100,7 +100,8 @@ def _survey(family: Family, model: BoundModel, inputs: tuple, start: Array, like
         ends = to_axis(model.low, layout.logs), to_axis(model.high, layout.logs)
         roaming = from_axis(ends[0] + share * (ends[1] - ends[0]), layout.logs)
         values = model.values(jnp.where(layout.basis & ~layout.started, roaming, start))
-        return family.candidate(model, inputs, like, values, 0, from_axis(placed, logs))
+        candidate = family.candidate(model, problem.inputs.terms, like, values, 0, from_axis(placed, logs))
+        return jnp.where(problem.present, candidate, 0)
 
     def measure(pilot: tuple[Array, ...]) -> tuple[Array, Array, Array]:
         """The squared speeds of the columns, their squared lengths, and how far they bend over a short step."""

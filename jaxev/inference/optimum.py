@@ -34,7 +34,8 @@ def find_optimum(problem: Problem, given: Array, max_steps: Any, method: Method)
     def stages() -> Optimum:
         start = neutral(problem.model, given)
         grids = survey(problem.model, problem.inputs, start, problem.y)
-        return refine(problem, locate(problem, start, grids, method)[0], grids, max_steps, method)
+        start = locate(problem, start, grids, method)[0]
+        return refine(problem.compress(problem.model.values(start)), start, grids, max_steps, method)
 
     one_lane = jax.vmap(lambda _: stages(), out_axes=None, axis_name=AXIS)
     return one_lane(jnp.zeros(1))
@@ -59,7 +60,6 @@ def refine(
 ) -> Optimum:
     """From the basin to the optimum of the model's own cost."""
     model, layout = problem.model, problem.model.layout
-    problem = problem.compress(model.values(start))
     shared, pool = shared_entries(model, method), pool_of(problem, method)
     if shared[layout.basis].any():
         start = pool.median(start) if shared.all() else jnp.where(shared & layout.basis, pool.median(start), start)
@@ -103,7 +103,7 @@ def frame(problem: Problem, natural: Array, active: Any, method: Method) -> tupl
     space = Space(problem.model, natural, unit, floor)
     z = space.box.clip(space.coordinates(seeded))
     if method.held:
-        space.box = space.box.holding(np.isin(np.arange(len(z)), method.held), z)
+        space = space.replace(box=space.box.holding(np.isin(np.arange(len(z)), method.held), z))
     return space, z
 
 

@@ -21,6 +21,12 @@ class Linear(NamedTuple):
     variance_slope: Array
     """How the logarithm of a σ² in closed form follows each coordinate."""
     singular: Array
+    norms: Array
+    """The length of each whitened column."""
+    has_mode: Array
+    """For counts, whether θ has one."""
+    cost: Array
+    """This data set's own, whatever becomes of the point's value."""
 
 
 class Point(NamedTuple):
@@ -29,10 +35,14 @@ class Point(NamedTuple):
     gradient: Array
     curvature: Any
     """None where there are too many parameters."""
-    volume: Array
-    """The penalty term of flat columns, which has poles."""
-    volume_gradient: Array
-    """The gradient of the penalty term in the basis parameters, whether or not it is part of the value."""
+    log_det: Array
+    """The part of the value that is a log determinant of the columns. That of S has poles."""
+    log_det_gradient: Array
+    """How fast columns that no prior keeps apart are merging, in each basis parameter.
+
+    For a cost with poles it is the gradient of `log_det`. For any other it is that of the log determinant of those
+    columns scaled to unit length, which does not depend on their units.
+    """
     blur: Array
     """How far rounding moves the optimum, in standard errors."""
     exact: Array
@@ -47,8 +57,8 @@ def moving(curvature: Array, sensitivity: Array, norms: Array, tolerance: float,
     return ~(diagonal(curvature) <= tolerance * matmul(jnp.abs(sensitivity), norms) ** 2 + 1e4 * floor)
 
 
-def blur_of(z: Array, curvature: Array | None, linear: Linear, norms: Array, exact: Array) -> Array:
-    blur = jnp.where(exact, 0, rounding(linear.mean, norms) / jnp.sqrt(linear.variance))
+def blur_of(z: Array, curvature: Array | None, linear: Linear, exact: Array) -> Array:
+    blur = jnp.where(exact, 0, rounding(linear.mean, linear.norms) / jnp.sqrt(linear.variance))
     if curvature is None:
         return blur
     return blur + epsilon(z) * jnp.sqrt(jnp.sum(z**2 * jnp.abs(diagonal(curvature))))

@@ -33,8 +33,8 @@ class Pool(NamedTuple):
         if self.valid is None:
             return point
         # A data set that is matched exactly, such as one of zeros, has no gradient, so its penalty must not count.
-        silent = jnp.where(point.exact, point.volume, 0)
-        own = point._replace(value=point.value - silent, volume=point.volume - silent, blur=point.blur**2)
+        silent = jnp.where(point.exact, point.log_det, 0)
+        own = point._replace(value=point.value - silent, log_det=point.log_det - silent, blur=point.blur**2)
         summed = jax.tree.map(self.sum, own._replace(z=0 * own.value, exact=0 * own.value, details=None))
         return summed._replace(z=point.z, blur=jnp.sqrt(summed.blur), exact=point.exact, details=point.details)
 
@@ -53,7 +53,7 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
         """What a data set's own coordinates take from the shared curvature and from the penalty's gradient."""
         rows = point.curvature[shared]
         follow = solve_free(point.curvature, rows, ~shared & box.free(point.z, point.gradient))
-        return matmul(follow, rows.T), matmul(follow, point.volume_gradient)
+        return matmul(follow, rows.T), matmul(follow, point.log_det_gradient)
 
     def outer(common: Array) -> Point:
         start = z.at[shared].set(common)
@@ -68,9 +68,9 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
         )
         point = inner.point
         taken, followed = own_part(point)
-        curvature, volume = (
+        curvature, merging = (
             point.curvature[shared][:, shared] - taken,
-            point.volume_gradient[shared] - followed,
+            point.log_det_gradient[shared] - followed,
         )
         return pool.total(
             Point(
@@ -78,8 +78,8 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
                 point.value,
                 point.gradient[shared],
                 curvature,
-                point.volume,
-                volume,
+                point.log_det,
+                merging,
                 point.blur + 1e-7,
                 point.exact,
                 inner,
@@ -94,5 +94,11 @@ def descend_together(evaluate: Evaluate, z: Array, box: Box, shared: np.ndarray,
             result.point.curvature + own_part(inner.point)[0]
         ),
     )
-    converged, runaway = result.converged & inner.converged, result.runaway | inner.runaway
-    return result._replace(point=point, converged=converged, runaway=runaway)
+    return result._replace(
+        point=point,
+        converged=result.converged & inner.converged,
+        runaway=result.runaway | inner.runaway,
+        gradients=inner.gradients.at[:, shared].set(result.gradients),
+        exhausted=result.exhausted | inner.exhausted,
+        blocked=result.blocked | inner.blocked,
+    )

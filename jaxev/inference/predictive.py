@@ -39,7 +39,7 @@ def predictive(
     like = jnp.zeros(request.rows, estimate.theta.dtype)
     basis = np.flatnonzero(model.layout.basis)[: 0 if request.given_params else len(estimate.sensitivity)]
 
-    def linearised(terms: tuple, like: Array) -> Array:
+    def linearised(model: BoundModel, terms: tuple, like: Array) -> Array:
         """The columns, then the derivatives of the curve in the basis parameters."""
 
         def columns(entries: Array) -> Array:
@@ -49,12 +49,12 @@ def predictive(
         slopes = jax.jacfwd(lambda entries: matmul(estimate.theta, columns(entries)))(estimate.params[basis])
         return jnp.concatenate([columns(estimate.params[basis]), slopes.T])
 
-    rows = linearised(inputs.terms, like)
+    rows = linearised(model, inputs.terms, like)
     mean = matmul(estimate.theta, rows[: model.size])
     level, counts = model.noise.level(values), model.noise if isinstance(model.noise, Counts) else None
     extra = jnp.zeros((request.rows,) * (1 + request.full_cov), like.dtype)
     if fitted is not None:
-        known = linearised(fitted.inputs.terms, fitted.y)
+        known = linearised(fitted.model, fitted.inputs.terms, fitted.y)
         residual = fitted.y - matmul(estimate.theta, known[: model.size])
         new = (inputs.noise, yerr)
         carried, left = _condition(fitted, values, jnp.concatenate([known, residual[None]]), new, request.full_cov)
@@ -75,12 +75,10 @@ def predictive(
     slopes += matmul(estimate.sensitivity[: len(basis)], columns)
     covariance = estimate.params_cov[basis][:, basis]
     moved = matmul(jnp.where(jnp.isinf(covariance), 0, covariance), slopes)
+    if estimate.added is not None and len(estimate.added) and not request.given_params:
+        slopes, moved = jnp.concatenate([slopes, columns]), jnp.concatenate([moved, matmul(estimate.added, columns)])
     if not request.full_cov:
-        return (
-            mean,
-            jnp.sqrt(jnp.maximum(jnp.sum(spread**2, 0) + jnp.sum(slopes * moved, 0) + extra, 0)),
-            None,
-        )
+        return mean, jnp.sqrt(jnp.maximum(jnp.sum(spread**2, 0) + jnp.sum(slopes * moved, 0) + extra, 0)), None
     cov = matmul(spread.T, spread) + matmul(slopes.T, moved) + extra
     return mean, jnp.sqrt(jnp.maximum(jnp.diag(cov), 0)), cov
 

@@ -10,7 +10,7 @@ from jaxev.inference.point import Linear, Point, blur_of, moving
 from jaxev.inference.space import Space
 from jaxev.kernels.criteria import exact_rss, neg_log
 from jaxev.kernels.marginal import centred, prior_mean, regress
-from jaxev.kernels.small import epsilon, matmul
+from jaxev.kernels.small import epsilon, matmul, reciprocal
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem
 from jaxev.model.whitening import Whitening
@@ -40,13 +40,14 @@ class Slopes(NamedTuple):
         return rows if active is None else masked(rows, active[np.nonzero(self.of_column)[1]])
 
 
-def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, active: Array | None = None) -> Point:
+def projected(problem: Problem, space: Space, z: Array, constant: Any = 0.0, active: Array | None = None) -> Point:
     """The cost in the basis parameters alone, from one factorisation of [Φ | derivatives of columns | y].
 
-    Without the penalty term it has no poles. The search names the columns that are `active`, and gets
-    the few digits that it needs.
+    `constant` is the fixed flat columns' log determinant, where the others have an orthonormal basis. The search names
+    the columns that are `active`. It gets the few digits that it needs, and no determinant, so that it meets no poles.
     """
     model = problem.model
+    penalised = active is None and not model.drops_flat_log_det
     values = model.values(space.natural(z))
     priors, y = model.priors(values, z.dtype), problem.y
     slopes = Slopes.of(problem)
@@ -71,19 +72,30 @@ def projected(problem: Problem, space: Space, z: Array, *, penalised: bool, acti
     chain = slopes.of_entry * space.stretch(z)[:, None]
     weights = chain * matmul(slopes.of_column, theta)
     products = matmul(weights, found.products[:-1])
-    volume_gradient = matmul(chain, jnp.sum(found.coefficients[:-1] * slopes.of_column, axis=1))
     sensitivity = -matmul(weights, found.coefficients[:-1])
     curvature = matmul(products[:, :-1], weights.T)
     moves = moving(curvature, sensitivity, found.norms, (100 * epsilon(y)) ** 2, exact * floor)
-    gradient = jnp.where(moves & ~exact, -products[:, -1] / variance, 0)
-    volume = found.log_det if penalised else jnp.zeros_like(rss)
-    value = neg_log(rss, noise_log_det + volume, problem.dof, variance)
-    linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), found.singular > 0)
     curvature = jnp.where(moves & moves[:, None], curvature / variance, 0)
-    volume_gradient = jnp.where(exact, 0, volume_gradient)
-    gradient += volume_gradient if penalised else 0
-    blur = blur_of(z, curvature, linear, found.norms, exact)
-    return Point(z, value, gradient, curvature, volume, volume_gradient, blur, exact, linear)
+    gradient = jnp.where(moves & ~exact, -products[:, -1] / variance, 0)
+
+    def summed(per_column: Array) -> Array:
+        """A gradient, from what each derivative of a column does to that column."""
+        return jnp.where(exact, 0, matmul(chain, jnp.sum(per_column[:-1] * slopes.of_column, axis=1)))
+
+    # d ½ log det ΦᵀΦ = Σⱼ (the coefficient of column j in its own derivative), and d log |φⱼ| = φⱼᵀdφⱼ/|φⱼ|².
+    log_det, merging = jnp.zeros_like(rss) + constant, jnp.zeros_like(z)
+    if penalised:
+        log_det += found.log_det
+        gradient += summed(found.coefficients)
+    if penalised and model.has_poles:
+        merging = summed(found.coefficients)
+    elif model.can_merge:
+        merging = summed(found.coefficients - found.overlaps * (model.unheld * reciprocal(found.norms**2)))
+
+    value = neg_log(rss, noise_log_det + log_det, problem.dof, variance)
+    singular, has_mode = found.singular > 0, jnp.array(True)
+    linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), singular, found.norms, has_mode, value)
+    return Point(z, value, gradient, curvature, log_det, merging, blur_of(z, curvature, linear, exact), exact, linear)
 
 
 def masked(columns: Any, active: Array) -> list[Array]:

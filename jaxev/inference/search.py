@@ -167,7 +167,7 @@ def _run(
         box = space.box.holding(held, trial) if tied.any() else space.box
 
         def basin(z: Array) -> Point:
-            return pool.total(projected(problem, space, z, penalised=False, active=active))
+            return pool.total(projected(problem, space, z, active=active))
 
         def hopeful(carry: tuple[Array, _Run]) -> Array:
             rank, state = carry
@@ -185,7 +185,8 @@ def _run(
                 "coarse": True,
                 "allowance": remaining(allowance, state.postponed),
             }
-            point, _, _, merged, postponed = descend(basin, moves.z[rank], box, **options)
+            descent = descend(basin, moves.z[rank], box, **options)
+            point, merged, postponed = descent.point, descent.runaway, descent.postponed
             notes, lowest = state.notes, state.placement.value
             if bins:
                 entry = point.z, jnp.where(jnp.all(active), point.value, jnp.inf), point.curvature

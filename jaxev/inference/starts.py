@@ -104,11 +104,11 @@ def sweep(problem: Problem, space: Space, z: Array, total: Callable[[Array], Arr
     if not len(entries):
         return z
     box = space.box
-    poles = not model.has_gaussian and not model.profile and swept(model)[model.layout.basis].any()
+    poles = model.has_poles and not model.has_gaussian and swept(model)[model.layout.basis].any()
 
     def cost(z: Array) -> Array:
         marginal = integrate_out(problem, model.values(space.natural(z)))
-        return total(marginal.cost - (marginal.solution.log_det if poles else 0))
+        return total(marginal.cost - (marginal.log_det if poles else 0))
 
     bounded = box.bounded
     rounds = jnp.where(jnp.all(bounded[entries]), min(len(entries), 2), 3)

@@ -69,6 +69,8 @@ class Regression(NamedTuple):
     """The length of each column."""
     singular: Array
     """Whether the flat columns are dependent, to rounding."""
+    overlaps: Array
+    """Φᵀv for each vector: (E, M)."""
 
 
 class Solution(NamedTuple):
@@ -121,7 +123,7 @@ def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = Fals
     if flat.all():
         factor, root, inside, products = project(columns, others, coarse=coarse)
         norms = jnp.sqrt(jnp.sum(factor**2, axis=0))
-        return _regression(factor, root, root, inside, products, norms)
+        return _regression(factor, root, root, inside, products, norms, matmul(inside, factor))
 
     design, targets = jnp.concatenate(columns), jnp.concatenate(others)
     products = jnp.zeros((count(others),) * 2, design.dtype)
@@ -139,13 +141,15 @@ def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = Fals
     )
     root = times([root.T for root in roots], inverse.T).T
     norms = jnp.sqrt(jnp.sum(design**2, axis=1))
-    return _regression(factor, inverse, root, inside, products + left, norms)
+    return _regression(factor, inverse, root, inside, products + left, norms, matmul(targets, design.T))
 
 
-def _regression(factor: Array, inverse: Array, root: Array, inside: Array, products: Array, norms: Array) -> Regression:
+def _regression(
+    factor: Array, inverse: Array, root: Array, inside: Array, products: Array, norms: Array, overlaps: Array
+) -> Regression:
     log_det = jnp.sum(jnp.log(diagonal(factor)))
     singular = jnp.any(inflation(factor, inverse) > (200 * epsilon(factor)) ** -2)
-    return Regression(matmul(inside, root.T), products, root, log_det, norms, singular.astype(factor.dtype))
+    return Regression(matmul(inside, root.T), products, root, log_det, norms, singular.astype(factor.dtype), overlaps)
 
 
 @jax.custom_jvp

@@ -1,13 +1,15 @@
 """The one place where users' data becomes arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
-Selector = str | int | list[str] | list[int] | None
+from jaxev.model.missing import masked
+from jaxev.model.tables import Selector, column_names, is_table, pick
+
 Encoder = Callable[[Any], Any]
 """Turns the whole of x into the numbers that one term or noise model reads."""
 
@@ -28,15 +30,10 @@ def numeric(value: Any, name: str) -> Any:
         return value
     if isinstance(value, jax.core.Tracer) and value.dtype.kind != "c":
         return value.astype(float)
-    if hasattr(value, "isna"):
-        value = np.ma.masked_array(np.asarray(value), np.asarray(value.isna()))
     try:
-        masked_rows = isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value))
-        array = np.ma.stack(value) if masked_rows else np.asanyarray(value)
+        array = masked(value, name)
     except jax.errors.TracerArrayConversionError:
         return jax.numpy.asarray(value) * 1.0
-    except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths; pad the short ones with NaN") from error
     if (kind := _kind(array)) in _REFUSED:
         raise TypeError(f"{name} holds {_REFUSED[kind]}")
     try:
@@ -51,11 +48,11 @@ def _kind(array: np.ndarray) -> str:
     """NumPy's letter for the type, or for what an array of objects holds."""
     if array.dtype.kind != "O":
         return "U" if array.dtype.kind in "ST" else array.dtype.kind
-    held = set(map(type, array.flat))
+    held = set(map(type, np.ma.compressed(array)))
     return next((kind for kind, types in _OBJECT_KINDS.items() if any(issubclass(t, types) for t in held)), "O")
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_pytree_with_keys_class
 class _NumericColumns(dict):
     """The columns of a table that are numbers. Reading any other says why it is absent."""
 
@@ -67,8 +64,8 @@ class _NumericColumns(dict):
         message = dict(self.refusals).get(key)
         raise KeyError(key) if message is None else TypeError(message)
 
-    def tree_flatten(self) -> tuple[list, tuple]:
-        return list(self.values()), (tuple(self), self.refusals)
+    def tree_flatten_with_keys(self) -> tuple[list, tuple]:
+        return [(jax.tree_util.DictKey(key), column) for key, column in self.items()], (tuple(self), self.refusals)
 
     @classmethod
     def tree_unflatten(cls, static: tuple, columns: list) -> "_NumericColumns":
@@ -94,35 +91,17 @@ def array_library(*arrays: Any) -> Any:
     return jax.numpy if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-def is_table(x: Any) -> bool:
-    return isinstance(x, Mapping) or hasattr(x, "columns")
-
-
-def pick(x: Any, on: Selector) -> Any:
+def chosen(x: Any, on: Selector) -> Any:
     """The part of x that `on` names. A list of keys gives their columns side by side."""
-    if on is None:
-        return x
-    if isinstance(on, list):
-        columns = [numeric(pick(x, key), f"x[{key!r}]") for key in on]
-        return array_library(*columns).stack(columns, axis=-1)
-    if is_table(x):
-        keys = list(x.keys())
-        if on in keys or on in getattr(x, "coords", ()):
-            return x[on]
-        if isinstance(on, int) and -len(keys) <= on < len(keys):
-            return x[keys[on]]
-        raise ValueError(f"on={on!r} is not in x, which has {keys}")
-    try:
-        if isinstance(x, tuple):
-            return getattr(x, on) if isinstance(on, str) else x[on]
-        array = x if isinstance(x, jax.Array) else np.asanyarray(x)
-        if isinstance(on, str):
-            return array[on]
-        if array.ndim > 1 and on < array.shape[-1]:
-            return array[..., on]
-    except (AttributeError, IndexError, TypeError, ValueError):
-        pass
-    raise ValueError(f"on={on!r} is not a column of x; give a table, a dict, or an array of shape (N, columns)")
+    if not isinstance(on, list):
+        return pick(x, on)
+    columns = [numeric(pick(x, key), f"x[{key!r}]") for key in on]
+    return array_library(*columns).stack(columns, axis=-1)
+
+
+def only_column(x: Any) -> Any:
+    """The column of a table that has just one. Anything else is left as it is."""
+    return pick(x, column_names(x)[0]) if is_table(x) and len(column_names(x)) == 1 else x  # type: ignore[arg-type]
 
 
 def row_count(inputs: Any, axis: int = 0) -> int | None:
@@ -131,35 +110,8 @@ def row_count(inputs: Any, axis: int = 0) -> int | None:
     return max(lengths, key=lengths.count, default=None)
 
 
-def concrete(value: Any, user: str) -> np.ndarray:
+def concrete(value: Any, user: str) -> Any:
     """For what is fixed when the model meets the data: knots and labels."""
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{user} needs its part of x as concrete values: close over it instead of tracing it")
-    return np.asarray(value)
-
-
-class Levels:
-    """The sorted labels met at the fit."""
-
-    def __init__(self, labels: Any, user: str):
-        self.user = user
-        array, present = self._read(labels)
-        self.labels = np.unique(array[present])
-
-    def _read(self, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-        if is_table(labels):
-            raise ValueError(f"{self.user} needs one column of labels: name it, among {list(labels.keys())}")
-        array = concrete(labels, self.user)
-        if hasattr(labels, "isna"):
-            return array, ~np.asarray(labels.isna())
-        return array, (array == array) & np.not_equal(array.astype(object), np.array(None))
-
-    def codes(self, labels: Any) -> np.ndarray:
-        """Each label's index, or NaN where it is missing."""
-        array, present = self._read(labels)
-        unknown = array[present][~np.isin(array[present], self.labels)]
-        if unknown.size:
-            raise ValueError(f"{self.user} did not meet the label {unknown.tolist()[0]!r} at the fit")
-        codes = np.full(array.shape, np.nan)
-        codes[present] = np.searchsorted(self.labels, array[present])
-        return codes
+    return np.asarray(value) if isinstance(value, jax.Array) else value

@@ -11,6 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxev.model.layout import Layout
+from jaxev.model.origins import Translation
 from jaxev.model.part import Part, Ref, Values
 from jaxev.model.term import Term
 
@@ -19,9 +20,15 @@ _SEPARATE = 4
 
 
 class Block(Part):
+    translation: Translation | None = None
+    """Set if its x is measured from an origin near the data."""
+    unitless = False
+    """Whether its fixed columns are, like moving ones, to be weighed without regard to their units."""
+
     def __init__(self, term: Term):
         """The term's `Free` objects must have been replaced by references. Its width is found by tracing."""
-        self.fn, self.params, self.prior, self.pointwise = term.fn, term.params, term.prior, term.pointwise
+        self.fn, self.prior, self.pointwise = term.fn, term.prior, term.pointwise
+        self.set_params(**term.params)
         self.count = 1 if term.count is None else term.count
         self.width = 0
 
@@ -32,6 +39,11 @@ class Block(Part):
     @property
     def refs(self) -> list[Ref]:
         return [value for value in self.params.values() if isinstance(value, Ref)]
+
+    @property
+    def moves(self) -> bool:
+        """Whether a free parameter changes its columns."""
+        return bool(self.refs)
 
     def own(self, values: Values, component: Any) -> Values:
         """One component's free parameters; or, for a slice, those of several."""

@@ -7,10 +7,14 @@ import numpy as np
 from jax import Array
 
 from jaxev.kernels.marginal import Priors
+from jaxev.model.arrays import array_library
 from jaxev.model.block import Block
+from jaxev.model.criterion import Criterion
 from jaxev.model.layout import Layout
 from jaxev.model.part import Part, Values
-from jaxev.noise import Counts, Noise
+from jaxev.model.tracing import Sealed
+from jaxev.noise import Counts, Noise, White
+from jaxev.noise.autoregressive import signed_power
 from jaxev.priors import Fixed, Flat, GPrior
 
 Kind = Literal["evidence", "area", "fake evidence", "profile"]
@@ -25,27 +29,21 @@ class BoundModel(Part):
         layout: The parameters that are tuned numerically.
         low, high: Their bounds, with scales squared.
         level_bounds: The bounds of σ², when its optimum has a closed form and it is not in the layout.
-        profile: Whether flat coefficients are maximised over, not integrated.
-        restricted: Whether they take their degrees of freedom from the noise even so.
+        criterion: What is done with the flat coefficients.
         integrating: Whether that σ is integrated under 1/σ, not maximised over.
         order: Up to which order the cost must have exact derivatives, where that takes extra work.
-        captured: A fingerprint of what its functions close over. Compiled code is kept apart by it.
+        methods: Traces of the methods of the user's own priors and noise model. Compiled code is kept apart by them.
     """
 
-    profile = restricted = integrating = False
-    order, captured = 2, 0
+    criterion = Criterion.INTEGRATED
+    integrating = False
+    order = 2
+    methods: tuple[Sealed, ...] = ()
 
-    def __init__(
-        self,
-        blocks: tuple[Block, ...],
-        noise: Noise,
-        layout: Layout,
-        bounds: Any,
-        level_bounds: np.ndarray | None,
-    ):
+    def __init__(self, blocks: tuple[Block, ...], noise: Noise, layout: Layout, bounds: Any, level_bounds: Any):
         self.blocks, self.noise, self.layout = blocks, noise, layout
         self.low, self.high = bounds
-        self.level_bounds = level_bounds
+        self.level_bounds: np.ndarray | None = level_bounds
 
     @property
     def concentrated(self) -> bool:
@@ -71,7 +69,7 @@ class BoundModel(Part):
     @property
     def spent(self) -> int:
         """The degrees of freedom that the cost takes from the noise."""
-        return 0 if self.profile and not self.restricted else self.flat
+        return 0 if self.criterion is Criterion.PROFILE else self.flat
 
     @property
     def known(self) -> np.ndarray:
@@ -88,12 +86,52 @@ class BoundModel(Part):
         return any(not isinstance(block.prior, Flat | Fixed | GPrior) for block in self.filled)
 
     @property
+    def orthonormal(self) -> tuple[bool, ...]:
+        """The blocks whose flat prior is on an orthonormal basis of their columns."""
+        restricted = self.criterion is Criterion.RESTRICTED
+        return tuple(bool(restricted and b.size and b.prior.flat and (b.moves or b.unitless)) for b in self.blocks)
+
+    @property
+    def drops_flat_log_det(self) -> bool:
+        """Whether the log determinant of the whitened flat columns is left out of the cost.
+
+        An orthonormal basis cancels it under white noise. A fit of counts takes that basis in the metric of the Fisher
+        information, which cancels it too, so that the basis parameters are those of maximum likelihood.
+        """
+        if not any(self.orthonormal):
+            return self.criterion.maximises and self.flat > 0
+        if isinstance(self.noise, Counts):
+            return not self.integrating
+        return type(self.noise) is White and not self.has_gaussian
+
+    @property
+    def has_poles(self) -> bool:
+        """Whether the cost falls without limit where columns merge or vanish."""
+        return self.criterion is Criterion.INTEGRATED and any(b.prior.flat and b.moves for b in self.filled)
+
+    @property
+    def unheld(self) -> np.ndarray:
+        """The columns whose coefficients no prior holds to a scale, so that their own scale does not matter."""
+        unheld = [isinstance(block.prior, Flat | GPrior) for block in self.blocks]
+        return np.repeat(np.array(unheld, bool), np.diff(self.offsets))
+
+    @property
+    def can_merge(self) -> bool:
+        """Whether free parameters move columns that no prior keeps apart."""
+        return any(b.moves and (b.prior.flat or isinstance(b.prior, GPrior)) for b in self.filled)
+
+    @property
     def kind(self) -> Kind:
-        if not self.flat and (self.has_gaussian or any(self.g_blocks) or not self.profile):
+        if not self.flat and (self.has_gaussian or any(self.g_blocks) or not self.criterion.maximises):
             return "evidence"
-        if self.profile:
+        if self.criterion.maximises:
             return "profile"
         return "fake evidence" if self.has_gaussian or any(self.g_blocks) else "area"
+
+    @property
+    def title(self) -> str:
+        """The kind, for a printout."""
+        return f"restricted {self.kind}" if any(self.orthonormal) else self.kind
 
     @property
     def fewest_points(self) -> int:
@@ -123,7 +161,31 @@ class BoundModel(Part):
         flat = [
             b.replace(prior=Flat().meet(b.size, None, "")) if isinstance(b.prior, GPrior) else b for b in self.blocks
         ]
-        return self.replace(blocks=tuple(flat), profile=not self.has_gaussian, integrating=False, order=1)
+        criterion = Criterion.RESTRICTED if self.has_gaussian else Criterion.PROFILE
+        return self.replace(blocks=tuple(flat), criterion=criterion, integrating=False, order=1)
+
+    def _is_rho(self, entries: Any) -> np.ndarray:
+        rho = self.layout.mask(lambda parameter: parameter.name == "rho" and not parameter.terms)
+        return np.pad(rho, (0, entries.shape[-1] - len(rho)))
+
+    def per_step(self, entries: Any, inverse: bool = False) -> Any:
+        """Entries on the last axis, with a correlation over the user's lag turned into that over a step; or back."""
+        if self.noise.step is None:
+            return entries
+        library = array_library(entries, self.noise.step)
+        moved = self._is_rho(entries) & (entries != 0)
+        power = 1 / self.noise.step if inverse else self.noise.step
+        return library.where(moved, signed_power(library.where(moved, entries, 1), power), entries).astype(
+            entries.dtype
+        )
+
+    def per_lag_slope(self, entries: np.ndarray) -> np.ndarray:
+        """The derivative of the way back, in each entry."""
+        if self.noise.step is None:
+            return np.ones_like(entries)
+        power = 1 / self.noise.step
+        with np.errstate(all="ignore"):
+            return np.where(self._is_rho(entries), power * np.abs(entries) ** (power - 1), 1).astype(entries.dtype)
 
     def named(self, reported: Any) -> dict[str, Any]:
         """By name, from the layout's entries as users see them and then a σ in closed form, on the last axis."""

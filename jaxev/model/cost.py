@@ -1,6 +1,6 @@
 """A problem's cost at given parameter values, with θ, and any g, integrated out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,6 +12,11 @@ from jaxev.kernels.criteria import exact_rss, neg_log, neg_log_over_sigma
 from jaxev.kernels.marginal import Priors, Solution, solve
 from jaxev.model.part import Values
 from jaxev.model.problem import Problem, System
+from jaxev.model.reader import Inputs
+from jaxev.noise import White
+
+NO_MODE = 2
+"""The value of a solution's `singular` where counts leave θ without a mode."""
 
 
 class Marginal(NamedTuple):
@@ -23,6 +28,8 @@ class Marginal(NamedTuple):
     variance: Array
     unshrunk: Solution
     """The solution with any g-prior flat. That prior follows its columns, so it does not keep them apart."""
+    log_det: Array
+    """The part of the cost that is a log determinant of the columns, other than any under a g-prior."""
 
 
 def integrate_out(problem: Problem, values: Values, system: System | None = None, key: Array | None = None) -> Marginal:
@@ -31,18 +38,21 @@ def integrate_out(problem: Problem, values: Values, system: System | None = None
     columns, y, noise_log_det, settled = system or problem.system(values)
     priors = model.priors(values, y.dtype)
     full = solve(columns, y, priors)
-    full = full._replace(singular=jnp.where(settled, full.singular, 1))
+    full = full._replace(singular=jnp.where(settled, full.singular, NO_MODE))
     floor = exact_rss(full.mean, full.norms)
     if any(model.g_blocks):
         priors_held = gprior.held_at_zero(priors, model.g_blocks)
         null = solve(columns, y, priors_held)
     else:
         priors_held, null = priors, full
-    shift = noise_log_det
-    if model.profile and model.flat:
-        shift -= null.log_det
+    correction = fixed_log_det(problem, values)
+    if model.drops_flat_log_det:
+        correction -= null.log_det
         if model.has_gaussian:
-            shift += solve(columns, y, tuple(prior.without_flat() for prior in priors_held)).log_det
+            correction += solve(columns, y, tuple(prior.without_flat() for prior in priors_held)).log_det
+    elif any(model.orthonormal):
+        correction -= flat_log_det(problem, values, [True] * len(model.blocks))
+    shift = noise_log_det + correction
 
     def score(rss: Array, log_det: Array) -> tuple[Array, Array]:
         rss = jnp.maximum(rss, floor)
@@ -53,8 +63,32 @@ def integrate_out(problem: Problem, values: Values, system: System | None = None
 
     if not any(model.g_blocks):
         cost, variance = score(full.rss, full.log_det)
-        return Marginal(cost, full, variance, full)
-    return _over_g(problem, values, System(columns, y, shift), priors, null, full, score, key)
+        return Marginal(cost, full, variance, full, full.log_det + correction)
+    cost, solution, variance = _over_g(problem, values, System(columns, y, shift), priors, null, full, score, key)
+    return Marginal(cost, solution, variance, full, null.log_det + correction)
+
+
+def flat_log_det(problem: Problem, values: Values, blocks: Sequence[bool]) -> Array:
+    """½ log det FᵀF for the flat columns F of the chosen blocks, weighted by any error bars and by nothing else.
+
+    A flat prior on an orthonormal basis of the moving columns F₁, beside fixed ones F₀, multiplies S by the volume
+    that F₁ adds to F₀. That takes this value for [F₀ F₁] from the cost, and adds the one for F₀.
+    """
+    model, dtype = problem.model, problem.y.dtype
+    kept = [i for i, block in enumerate(model.blocks) if blocks[i] and block.size and block.prior.flat]
+    if not kept:
+        return jnp.zeros((), dtype)
+    plain = model.replace(blocks=tuple(model.blocks[i] for i in kept), noise=White(1.0))
+    inputs = Inputs(tuple(problem.inputs.terms[i] for i in kept), None)
+    columns, y, *_ = problem._replace(model=plain, inputs=inputs, compressed=None).system(values)
+    priors = tuple(prior.scaled(jnp.zeros((), dtype)) for prior in plain.priors(values, dtype))
+    return solve(columns, y, priors).log_det
+
+
+def fixed_log_det(problem: Problem, values: Values) -> Array:
+    """The constant that the fixed flat columns add to the cost, where others have an orthonormal basis."""
+    orthonormal = problem.model.orthonormal
+    return flat_log_det(problem, values, [any(orthonormal) and not own for own in orthonormal])
 
 
 def _over_g(
@@ -66,7 +100,7 @@ def _over_g(
     full: Solution,
     score: Callable[[Array, Array], tuple[Array, Array]],
     key: Array | None,
-) -> Marginal:
+) -> tuple[Array, Solution, Array]:
     model = problem.model
     chosen = [block for block, g in zip(model.filled, model.g_blocks, strict=True) if g]
     size = sum(block.size for block in chosen)
@@ -87,4 +121,4 @@ def _over_g(
         if model.has_gaussian
         else gprior.blend(null, full, nodes, weights, size, variance)
     )
-    return Marginal(-jax.nn.logsumexp(log_weights - costs), solution, variance, full)
+    return -jax.nn.logsumexp(log_weights - costs), solution, variance

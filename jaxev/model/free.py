@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxev.model.arrays import numeric, numeric_tree
+from jaxev.model.frozen import Frozen, read_only
 
 
-class Free:
+class Free(Frozen):
     """A parameter to tune. Any other value given to a term, a prior or a noise model is fixed.
 
     Args:
@@ -41,8 +42,8 @@ class Free:
             raise ValueError(f"Free's bounds must have low < high, but low={low} and high={high}")
         if log and (np.any((low < 0) & np.isfinite(low)) or np.any(high <= 0)):
             raise ValueError(f"Free(log=True) needs positive bounds, but low={low} and high={high}")
-        self.low = np.maximum(low, 0.0) if log else np.asarray(low)
-        self.high = np.asarray(high)
+        self.low = read_only(np.array(np.maximum(low, 0.0) if log else low))
+        self.high = read_only(np.array(high))
         self.log, self.tied, self.prior = log, tied, prior
         self.init = None if init is None else as_start(init, "Free's init")
         for leaf in jax.tree.leaves(self.init):

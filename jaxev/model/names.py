@@ -11,6 +11,7 @@ from jaxev.model.free import Free
 from jaxev.model.layout import Layout, Parameter, Role
 from jaxev.model.part import Part, Ref
 from jaxev.model.term import Term
+from jaxev.model.tracing import Sealed, Source, Traced
 from jaxev.noise import Noise
 from jaxev.priors import Covariance, Prior
 
@@ -20,8 +21,8 @@ _layout = lru_cache(maxsize=32)(Layout)
 class Names:
     """The free parameters met so far."""
 
-    def __init__(self, starts: dict[str, Any], ignore_needless_starts: bool = False):
-        self.starts, self.ignore_needless_starts = starts, ignore_needless_starts
+    def __init__(self, starts: dict[str, Any], integrating: bool = False, ignore_needless_starts: bool = False):
+        self.starts, self.integrating, self.ignore_needless_starts = starts, integrating, ignore_needless_starts
         self.found: dict[str, tuple[Parameter, Free]] = {}
 
     def refer(self, part: Any, prefix: str, terms: tuple[int, ...]) -> Any:
@@ -62,11 +63,19 @@ class Names:
         """Take a scalar out of the layout. Returns its bounds."""
         return np.concatenate(_bounds(*self.found.pop(name)))
 
-    def layout(self) -> tuple[Layout, np.ndarray, np.ndarray]:
-        """With the lower and upper bounds of the flat vector."""
+    def layout(self, dtype: Any) -> tuple[Layout, np.ndarray, np.ndarray]:
+        """With the lower and upper bounds of the flat vector. Prior densities are kept only for an integral."""
         bounds = [_bounds(*found) for found in self.found.values()]
         low, high = (np.concatenate([np.zeros(0), *(pair[side] for pair in bounds)]) for side in (0, 1))
-        return _layout(tuple(parameter for parameter, _ in self.found.values())), low, high
+        parameters = tuple(self._with_density(parameter, free, dtype) for parameter, free in self.found.values())
+        return _layout(parameters), low, high
+
+    def _with_density(self, parameter: Parameter, free: Free, dtype: Any) -> Parameter:
+        if free.prior is None or not self.integrating:
+            return parameter
+        value = parameter.structure.unflatten([jax.ShapeDtypeStruct(shape, dtype) for shape in parameter.shapes])
+        source = Source.of(free.prior, f"the prior of {parameter.name!r}", (value,), {}, dtype)
+        return replace(parameter, density=Sealed(Traced.of(source)))
 
     def shapes(self) -> dict[str, Any]:
         """The shape of each parameter, for one component."""
@@ -102,9 +111,7 @@ def _describe(part: Term | Prior | Noise, keyword: str, name: str, terms: tuple,
     uniform = all(np.all(bound == bound[:1]) for bound in (free.low, free.high) if bound.ndim)
     low = np.maximum(free.low, 0) if role is Role.SCALE else free.low
     bounded = role is not Role.MATRIX and bool(np.all(np.isfinite(free.high - low) & ((low > 0) | (not free.log))))
-    return Parameter(
-        name, role, structure, shapes, free.log, start is not None, bounded, free.prior, terms, count, uniform
-    )
+    return Parameter(name, role, structure, shapes, free.log, start is not None, bounded, None, terms, count, uniform)
 
 
 def _shape(free: Free, name: str, count: int | None, required: tuple[int, ...] | None) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """One data set under a bound model: the whitened linear problem at given parameter values."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -23,6 +24,16 @@ T = TypeVar("T")
 _THINNED = 2**16
 
 
+class Flaw(IntEnum):
+    """What is wrong at a point that is present."""
+
+    NONE = 0
+    Y_IMPOSSIBLE = 1
+    YERR_NOT_POSITIVE = 2
+    X_NOT_FINITE = 3
+    Y_INFINITE = 4
+
+
 class System(NamedTuple):
     columns: Blocks
     y: Array
@@ -39,7 +50,7 @@ class Reduced(NamedTuple):
     """Shorter vectors with the inner products of the columns and y."""
     log_det: Any
     points: Any
-    sound: Any
+    flaw: Any
 
 
 class Problem(NamedTuple):
@@ -49,8 +60,8 @@ class Problem(NamedTuple):
     yerr: Array | None
     present: Array
     points: Array
-    sound: Array
-    """Whether x, y and yerr are usable at every point that is present."""
+    flaw: Array
+    """The worst `Flaw` of any point."""
     compressed: System | None = None
     """The system in M + 1 rows, when no parameter changes it."""
 
@@ -59,25 +70,27 @@ class Problem(NamedTuple):
         """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
         inputs, known = _without_gaps(model, inputs, len(y))
+        flaws = jnp.zeros(y.shape, jnp.int8)
+        if isinstance(model.noise, Counts):
+            flaws = jnp.where(model.noise.allows(y), flaws, Flaw.Y_IMPOSSIBLE.value)
         if yerr is not None:
             present &= yerr != jnp.inf
-            known &= yerr > 0
+            flaws = jnp.where(yerr > 0, flaws, Flaw.YERR_NOT_POSITIVE.value)
             yerr = jnp.where(present, yerr, 1)
-        if isinstance(model.noise, Counts):
-            known &= model.noise.allows(y)
-        points = jnp.sum(present, dtype=y.dtype)
-        sound = jnp.all(~present | (known & jnp.isfinite(y)))
-        return cls(model, inputs, jnp.where(present, y, 0), yerr, present, points, sound)
+        flaws = jnp.where(known, flaws, Flaw.X_NOT_FINITE.value)
+        flaws = jnp.where(jnp.isfinite(y), flaws, Flaw.Y_INFINITE.value)
+        flaw, points = jnp.max(jnp.where(present, flaws, 0), initial=0), jnp.sum(present, dtype=y.dtype)
+        return cls(model, inputs, jnp.where(present, y, 0), yerr, present, points, flaw)
 
     @classmethod
     def of_reduced(cls, model: BoundModel, reduced: Reduced) -> "Problem":
         short = shorten([reduced.vectors[:-1]], reduced.vectors[-1])
         system, present = System([short[:-1]], short[-1], reduced.log_det), jnp.ones(len(short), bool)
-        return cls(model, Inputs((), None), system.y, None, present, reduced.points, reduced.sound, system)
+        return cls(model, Inputs((), None), system.y, None, present, reduced.points, reduced.flaw, system)
 
     @property
     def valid(self) -> Array:
-        return self.sound & (self.points >= self.model.fewest_points)
+        return (self.flaw == Flaw.NONE.value) & (self.points >= self.model.fewest_points)
 
     @property
     def dof(self) -> Array:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxev.model.arrays import Encoder, row_count
+from jaxev.model.tables import matched
 
 
 class Inputs(NamedTuple):
@@ -18,15 +19,20 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads any x with the knots and labels of the fitted one."""
+    """Reads any x with the knots, labels and column names of the fitted one."""
 
     terms: tuple[Encoder, ...]
     noise: Encoder
     univariate: tuple[str | None, ...]
     """The label of each term that needs exactly one column."""
+    columns: tuple | None = None
+    """The names in the fitted table."""
 
     def __call__(self, x: Any, batch: tuple[int, ...] = ()) -> Inputs:
-        inputs = Inputs(tuple(encode(x) for encode in self.terms), self.noise(x))
+        x = matched(x, self.columns)
+        return self.checked(Inputs(tuple(encode(x) for encode in self.terms), self.noise(x)), batch)
+
+    def checked(self, inputs: Inputs, batch: tuple[int, ...]) -> Inputs:
         for leaf in jax.tree.leaves(inputs):
             if leaf.shape[: len(batch)] != batch or (batch and leaf.ndim == len(batch)):
                 raise ValueError(

@@ -4,10 +4,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from jaxev.model.arrays import Encoder, Selector, numeric_tree, pick
+from jaxev.model.arrays import Encoder, chosen, numeric_tree
+from jaxev.model.origins import Translation
 from jaxev.model.part import Part
+from jaxev.model.tables import Selector
 from jaxev.noise import Noise, White
 from jaxev.priors import Flat, Prior
+
+MOST_COMPONENTS = 1000
 
 
 class Term(Part):
@@ -32,6 +36,12 @@ class Term(Part):
     """How many consecutive columns belong to one group, in a term that has groups."""
     univariate = False
     """Whether its x must be one column."""
+    ready_made = False
+    """Whether `fn` is jaxev's own, which reads nothing but its arguments and need not be traced at each call."""
+    origin = 0.0
+    """The value of x to which its coefficients refer."""
+    translation: Translation | None = None
+    """How its columns follow the origin of x, if their span does not depend on it."""
 
     def __init__(
         self,
@@ -46,32 +56,34 @@ class Term(Part):
     ):
         if not callable(fn):
             raise TypeError(f"fn must be a function of x, not {type(fn).__name__}")
-        if count is not None and whole(count, "count") < 0:
-            raise ValueError(f"count must not be negative, but is {count}")
+        if count is not None and not 0 <= whole(count, "count") <= MOST_COMPONENTS:
+            raise ValueError(
+                f"count must not be negative, nor above {MOST_COMPONENTS}, but is {count:,}. For more, write one "
+                "function that returns a column for each component, at fixed positions"
+            )
         if not isinstance(prior, Prior | None):
             raise TypeError(f"prior must be an object from jaxev.priors, such as Gaussian(), not {prior!r}")
         self.fn, self.name, self.pointwise = fn, name, pointwise
         self.on = list(on) if isinstance(on, tuple) else on
         self.count = None if count is None else int(count)
         self.prior = prior or Flat()
-        self.with_params(params)
-
-    def with_params(self, params: dict[str, Any]) -> "Term":
         self.set_params(**params)
         # Pytrees sort their keys, and the first free keyword orders the components.
         self.keywords = tuple(params)
-        return self
 
     @property
     def label(self) -> str:
         return repr(self.name or getattr(self.fn, "__name__", "term").lstrip("_"))
 
     def meet(self, x: Any) -> tuple["Term", Encoder]:
-        """The term with whatever it takes from the fitted x fixed, and how it reads any x."""
+        """The term with whatever it takes from the fitted x fixed, and how it reads any x.
+
+        Rows at which no data set has a y are masked in x.
+        """
         return self, self._encode
 
     def _encode(self, x: Any) -> Any:
-        return numeric_tree(pick(x, self.on), "x" if self.on is None else f"x[{self.on!r}]")
+        return numeric_tree(chosen(x, self.on), "x" if self.on is None else f"x[{self.on!r}]")
 
 
 class Model(Part):

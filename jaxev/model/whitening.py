@@ -72,14 +72,16 @@ class Independent(Whitening):
 class Markov(Whitening):
     """Correlation ρ^|Δt|: each point, less its prediction from the last one present, is white."""
 
-    def __init__(self, rho: Array, times: Array, scale: Independent):
+    def __init__(self, rho: Array, times: Array, scale: Independent, whole: Array | bool):
+        """With `whole`, the lags are whole numbers but for rounding, which a negative ρ could not take."""
         self.scale = scale
         self.order = jnp.argsort(times)
         times, self.present = times[self.order], scale.present[self.order]
         latest = lax.cummax(jnp.where(self.present, jnp.arange(len(times)), -1))
         self.previous = jnp.concatenate([jnp.array([-1]), latest[:-1]])
         linked = self.present & (self.previous >= 0)
-        self.carried = jnp.where(linked, rho ** jnp.where(linked, times - times[self.previous], 2), 0)
+        lags = jnp.where(linked, times - times[self.previous], 2)
+        self.carried = jnp.where(linked, rho ** jnp.where(whole, jnp.round(lags), lags), 0)
         self.innovation = jnp.sqrt((1 - self.carried) * (1 + self.carried))
         self.log_det = scale.log_det + jnp.sum(jnp.log(self.innovation))
 

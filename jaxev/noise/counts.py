@@ -7,16 +7,25 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
+from jaxev.kernels.poisson import draw_poisson
 from jaxev.noise.gaussian import Noise
 
 _BARRIER, _LEAST_MEAN = 1e-7, 1e-12
 """A trace of a count in every bin keeps a mean that is not an exponential above zero."""
+
+_ROUNDINGS = 16
+"""A count may be this many roundings from a whole number, as after a gain has been divided out."""
 
 
 class Counts(Noise):
     """The base of likelihoods that are independent from point to point and have no parameters."""
 
     link: str
+
+    @property
+    def requirement(self) -> str:
+        """What `allows` asks of y, for a message."""
+        return f"it is not a possible value under {type(self).__name__}"
 
     def __init__(self) -> None:
         self.set_params()
@@ -61,58 +70,66 @@ class Counts(Noise):
 
 
 class Poisson(Counts):
-    """Counts with the mean exp(Φθ) or, with `link="identity"`, as for photons, the mean Φθ."""
+    """Counts with the mean exp(Φθ) or, with `link="identity"`, as for photons, the mean Φθ.
 
-    def __new__(cls, link: str = "log") -> "Poisson":
+    Args:
+        fractional: Accept counts that are not whole numbers, such as expected or rebinned ones. Their variance is
+            still taken to be their mean, which is not so for rates or for counts times a gain.
+    """
+
+    fractional = False
+
+    def __init__(self, link: str = "log", *, fractional: bool = False):
         if link not in ("log", "identity"):
             raise ValueError(f'link must be "log" or "identity", not {link!r}')
-        return super().__new__(_Photons if link == "identity" else cls)
-
-    def __init__(self, link: str = "log"):
         super().__init__()
-        self.link = link
+        self.link, self.fractional = link, fractional
 
     def allows(self, y: Array) -> Array:
-        return y >= 0
+        whole = jnp.abs(y - jnp.round(y)) <= _ROUNDINGS * jnp.finfo(y.dtype).eps * y
+        return (y >= 0) & (whole | self.fractional)
+
+    @property
+    def requirement(self) -> str:
+        if self.fractional:
+            return "Poisson counts must not be negative"
+        return (
+            "Poisson counts must be whole numbers, and not negative. Fit the raw counts, not rates or scaled values; "
+            "or pass Poisson(fractional=True) if these are meant"
+        )
 
     def log_likelihood(self, predictor: Array, y: Array) -> Array:
-        return y * predictor - jnp.exp(predictor) - gammaln(y + 1)
+        if self.link == "log":
+            return y * predictor - jnp.exp(predictor) - gammaln(y + 1)
+        value = xlogy(y, jnp.maximum(predictor, _LEAST_MEAN)) - predictor - gammaln(y + 1)
+        return jnp.where(predictor < -_BARRIER, -jnp.inf, value)
 
     def mean(self, predictor: Array) -> Array:
-        return jnp.exp(predictor)
+        return jnp.exp(predictor) if self.link == "log" else predictor
 
     def variance(self, predictor: Array) -> Array:
         return self.mean(predictor)
 
     def initial(self, y: Array) -> Array:
-        return jnp.log(y + 0.5)
+        return jnp.log(y + 0.5) if self.link == "log" else y + 1
 
     def draw(self, key: Array, predictor: Array) -> Array:
-        mean = self.mean(predictor)
-        return jnp.where(mean >= 0, jax.random.poisson(key, mean), jnp.nan)
-
-
-class _Photons(Poisson):
-    def log_likelihood(self, predictor: Array, y: Array) -> Array:
-        value = xlogy(y, jnp.maximum(predictor, _LEAST_MEAN)) - predictor - gammaln(y + 1)
-        return jnp.where(predictor < -_BARRIER, -jnp.inf, value)
-
-    def mean(self, predictor: Array) -> Array:
-        return predictor
-
-    def initial(self, y: Array) -> Array:
-        return y + 1
+        return draw_poisson(key, self.mean(predictor))
 
     def information(self, predictor: Array) -> Array:
-        return 1 / jnp.maximum(predictor, _LEAST_MEAN)
+        return jnp.exp(predictor) if self.link == "log" else 1 / jnp.maximum(predictor, _LEAST_MEAN)
 
     def derivatives(self, predictor: Array, y: Array) -> tuple[Array, Array]:
+        if self.link == "log":
+            return super().derivatives(predictor, y)
         return (y + _BARRIER) / predictor - 1, (y + _BARRIER) / predictor**2
 
-    def unit(self, predictor: Array) -> Array:
-        return predictor + 1e-3
+    def unit(self, predictor: Array) -> Array | float:
+        return 1.0 if self.link == "log" else predictor + 1e-3
 
     def towards(self, predictor: Array, target: Array, y: Array) -> Array:
+        if self.link == "log":
+            return super().towards(predictor, target, y)
         return jnp.maximum(jnp.where((y == 0) & (target > 0), target, jnp.maximum(target, predictor / 5)), _LEAST_MEAN)
 
 
@@ -120,6 +137,10 @@ class Bernoulli(Counts):
     """Zeros and ones, with the probability 1/(1 + exp(−Φθ)) of a one."""
 
     link = "logit"
+
+    @property
+    def requirement(self) -> str:
+        return "Bernoulli data must be 0 or 1"
 
     def allows(self, y: Array) -> Array:
         return (y == 0) | (y == 1)

@@ -1,5 +1,6 @@
 """Gaussian noise, under which θ integrates exactly."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -8,10 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.model.arrays import Encoder, Levels, Selector, concrete, is_table, numeric, numeric_tree, pick
+from jaxev.model.arrays import Encoder, chosen, numeric_tree
 from jaxev.model.free import Free
+from jaxev.model.levels import Levels
 from jaxev.model.part import Part, Values
-from jaxev.model.whitening import Full, Independent, Markov, Whitening
+from jaxev.model.tables import Selector
+from jaxev.model.tracing import Source, Traced
+from jaxev.model.whitening import Full, Independent, Whitening
+
+_TAKES_POINTS = (
+    "the kernel must take two single points and return one number, but it {}. jaxev maps it over the pairs of "
+    "points: write x1 - x2 in place of x1[:, None] - x2[None, :]"
+)
 
 
 class Noise(Part):
@@ -23,13 +32,19 @@ class Noise(Part):
     correlated: ClassVar[bool] = False
     pointwise: ClassVar[bool] = False
     """Whether any part of the rows can be whitened without the others."""
+    step: Any = None
+    """If its "rho" is tuned as the correlation over a step of the data: that step, in units of the user's lag."""
 
     def meet(self, x: Any) -> tuple["Noise", Encoder]:
         """The noise model with whatever it takes from the fitted x fixed, and how it reads any x."""
         return self, self._encode
 
     def _encode(self, x: Any) -> Any:
-        return numeric_tree(pick(x, self.on), "the noise's x")
+        return numeric_tree(chosen(x, self.on), "the noise's x")
+
+    def traced(self, shapes: Values, x: Any, dtype: Any) -> "Noise":
+        """The noise model with any function of the user's replaced by its trace. `shapes` are the free values'."""
+        return self
 
     def shape(self, keyword: str) -> tuple[int, ...] | None:
         """The shape of a free parameter, where the model decides it."""
@@ -65,7 +80,7 @@ class White(Noise):
     levelled = pointwise = True
 
     def __init__(self, sigma: Any = None):
-        self.set_params(sigma=_sigma(sigma))
+        self.set_params(sigma=noise_level(sigma))
 
     def _encode(self, x: Any) -> None:
         return None
@@ -91,7 +106,7 @@ class Jitter(Noise):
     def meet(self, x: Any) -> tuple[Noise, Encoder]:
         if self.on is None:
             return self, self._encode
-        levels = Levels(pick(x, self.on), "Jitter(by=...)")
+        levels = Levels(chosen(x, self.on), "Jitter(by=...)")
         given = np.shape(self.params["jitter"])
         if given not in [(), levels.labels.shape]:
             raise ValueError(f"jitter has shape {given}, but there are {len(levels.labels)} labels")
@@ -121,7 +136,7 @@ class _Labelled:
         self.on, self.levels = on, levels
 
     def __call__(self, x: Any) -> np.ndarray:
-        return self.levels.codes(pick(x, self.on))
+        return self.levels.codes(chosen(x, self.on))
 
 
 class Varying(Noise):
@@ -135,72 +150,12 @@ class Varying(Noise):
         self.fn, self.on = fn, on
         self.set_params(**params)
 
+    def traced(self, shapes: Values, x: Any, dtype: Any) -> Noise:
+        return self.replace(fn=Traced.of(Source.of(self.fn, "the noise's function", (x,), self.resolve(shapes), dtype)))
+
     def deviation(self, values: Values, x: Any, yerr: Array | None) -> Array:
         deviation = self.fn(x, **self.resolve(values))
         return deviation if yerr is None else deviation * yerr
-
-
-class AR1(Noise):
-    """First-order autoregressive noise, in O(N): the covariance is σ² ρ^|i − j|, times any yerrᵢ yerrⱼ.
-
-    σ is the marginal standard deviation. i and j are row numbers, or the times in the part of x
-    that `on` names; times that are not whole numbers apart need ρ ≥ 0.
-    """
-
-    scales = ("sigma",)
-    levelled = True
-    correlated = True
-
-    def __init__(self, rho: Any = None, sigma: Any = None, *, on: Selector = None):
-        if isinstance(rho, int | float) and not -1 < rho < 1:
-            raise ValueError(f"rho must lie strictly between -1 and 1, not at {rho}")
-        self.on = on
-        rho = float(rho) if isinstance(rho, int) else rho
-        self.set_params(rho=Free(-1, 1) if rho is None else rho, sigma=_sigma(sigma))
-
-    def meet(self, x: Any) -> tuple[Noise, Encoder]:
-        if self.on is None:
-            return self, RowNumbers(x)
-        times = self._encode(x)
-        if isinstance(times, np.ndarray) and np.any(np.diff(np.sort(times)) == 0):
-            raise ValueError(f"AR1(on={self.on!r}) needs distinct times, but some are repeated")
-        return self, self._encode
-
-    def covariance(self, values: Values, first: Any, second: Any) -> Array:
-        rho, lag = self.resolve(values)["rho"], jnp.abs(first[0] - second[0])
-        correlation = jnp.abs(rho) ** lag * jnp.where(rho < 0, jnp.cos(jnp.pi * lag), 1)
-        return correlation if first[1] is None else correlation * first[1] * second[1]
-
-    def whitening(self, values: Values, x: Any, yerr: Array | None, present: Array) -> Whitening:
-        rho = jnp.asarray(self.resolve(values)["rho"])
-        times = jnp.arange(len(present), dtype=rho.dtype) if x is None else x
-        return Markov(rho, times, Independent(yerr, present))
-
-
-class RowNumbers:
-    """Places new points among the fitted rows, which is possible when x is one increasing column."""
-
-    def __init__(self, x: Any):
-        self.fitted = x
-
-    def __call__(self, x: Any) -> None:
-        return None
-
-    def locate(self, x: Any) -> np.ndarray:
-        old, new = (concrete(numeric(self._column(v), "x"), "AR1") for v in (self.fitted, x))
-        rows = np.flatnonzero(np.isfinite(old))
-        if old.ndim != 1 or len(rows) < 2 or np.any(np.diff(old[rows]) <= 0):
-            raise ValueError("AR1 cannot tell where new points lie in time: name the times with AR1(on=...)")
-        old = old[rows]
-        before = np.minimum(new - old[0], 0) * (rows[1] - rows[0]) / (old[1] - old[0])
-        after = np.maximum(new - old[-1], 0) * (rows[-1] - rows[-2]) / (old[-1] - old[-2])
-        return np.interp(new, old, rows) + before + after
-
-    @staticmethod
-    def _column(x: Any) -> Any:
-        if not is_table(x):
-            return x
-        return pick(x, 0) if len(x.keys()) == 1 else np.zeros((0, 0))
 
 
 class Dense(Noise):
@@ -230,16 +185,34 @@ class Dense(Noise):
     def deviation(self, values: Values, x: Any, yerr: Array | None) -> Array:
         return jnp.sqrt(self._variance(values, yerr))
 
+    def _kernel_params(self, values: Values) -> dict[str, Any]:
+        return {keyword: value for keyword, value in self.resolve(values).items() if keyword != "sigma"}
+
+    def traced(self, shapes: Values, x: Any, dtype: Any) -> Noise:
+        def at(x: Any) -> Traced:
+            return Traced.of(Source.of(self.kernel, "the kernel", (x, x), self._kernel_params(shapes), dtype))
+
+        try:
+            kernel = at(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], dtype), x))
+        except (IndexError, TypeError, ValueError) as error:
+            try:
+                at(x)
+            except (IndexError, TypeError, ValueError):
+                raise error from error.__cause__
+            raise TypeError(_TAKES_POINTS.format("works only on whole arrays")) from error
+        if math.prod(kernel.shape) != 1:
+            raise TypeError(_TAKES_POINTS.format(f"returns shape {kernel.shape}"))
+        return self.replace(kernel=kernel)
+
     def covariance(self, values: Values, first: Any, second: Any) -> Array:
-        params = {keyword: value for keyword, value in self.resolve(values).items() if keyword != "sigma"}
-        return jnp.reshape(self.kernel(first[0], second[0], **params), ())
+        return jnp.reshape(self.kernel(first[0], second[0], **self._kernel_params(values)), ())
 
     def whitening(self, values: Values, x: Any, yerr: Array | None, present: Array) -> Whitening:
         matrix = jax.vmap(lambda a: jax.vmap(lambda b: self.covariance(values, (a, None), (b, None)))(x))(x)
         return Full(matrix + jnp.eye(len(present), dtype=bool) * self._variance(values, yerr), present)
 
 
-def _sigma(sigma: Any) -> Any:
+def noise_level(sigma: Any) -> Any:
     if sigma is None:
         return Free()
     if not isinstance(sigma, Free) and np.ndim(sigma):

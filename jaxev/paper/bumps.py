@@ -37,7 +37,7 @@ def model(reading: str = "laplace") -> Model:
 
 
 def run(reading: str = "laplace", trials: int = 2000, seed: int = 0) -> Study:
-    return study(model(reading), X, TRUTH, trials=trials, seed=seed)
+    return study(model(reading), X, TRUTH, trials=trials, seed=seed, criterion="integrated")
 
 
 def summary(result: Study) -> dict[str, dict[str, Any]]:

@@ -38,7 +38,7 @@ def figure_2(reading: str, seed: int) -> Any:
     figure, (first, second) = _panels(2)
     model, centers = bumps.model(reading), np.linspace(-10, 10, 101)
     y = simulate(model, bumps.X, bumps.TRUTH, trials=1, seed=seed)[0]
-    surface = curve(model, bumps.X, y, {"center[0]": centers, "center[1]": centers})
+    surface = curve(model, bumps.X, y, {"center[0]": centers, "center[1]": centers}, criterion="integrated")
     fine = np.linspace(-10, 10, 1001)
     fitted = surface.best.predict(fine)
     first.plot(bumps.X, y, ".", color="0.5", label="data")

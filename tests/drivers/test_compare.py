@@ -53,7 +53,7 @@ def test_weights_do_not_overflow():
 def test_averaging_within_one_family_by_the_area():
     t, lifetimes = np.linspace(0, 5, 12), [1.5, 2.0, 2.5]
     y = 3 * np.exp(-t / 2) + 0.3 * NOISE[0, :12]
-    result = compare({value: Model(terms.decays(lifetime=value)) for value in lifetimes}, t, y)
+    result = compare({value: Model(terms.decays(lifetime=value)) for value in lifetimes}, t, y, criterion="integrated")
     columns = np.exp(-t / np.array(lifetimes)[:, None])
     areas = np.exp([-neg_log_area_over_sigma(column, y) for column in columns])
     assert result.kind == "area"

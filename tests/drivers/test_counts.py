@@ -92,5 +92,5 @@ def test_a_pixel_without_a_decay_has_no_lifetime():
     t = np.linspace(0, 10, 50)
     model = Model(terms.constant(), terms.decays(lifetime=Free(0.1, 10, log=True)), noise=Poisson("identity"))
     with pytest.warns(FitWarning, match="2 DEGENERATE"):
-        result = fit(model, t, [0 * t, 0 * t + 7, 7 + 30 * np.exp(-t / 2)])
+        result = fit(model, t, [0 * t, 0 * t + 7, np.round(7 + 30 * np.exp(-t / 2))])
     assert list(result.ok) == [False, False, True]

@@ -106,7 +106,7 @@ def test_poles_are_cut_out_or_refused():
     y = np.stack([peaks((6, -4), (-8, 6)), peaks((8, 6))]) + NOISE[:2]
     model = Model(Term(bump, count=2, center=Free(-10, 10)), noise=White(1))
     with pytest.warns(FitWarning, match="proper prior"):
-        found = evidence(model, X, y)
+        found = evidence(model, X, y, criterion="integrated")
     assert (found.kind, found.truncated, list(found.status)) == ("area", True, [Status.OK, Status.DEGENERATE])
     assert np.isnan(found.log_value[1])
     assert found.pole_mass[0] < 1e-6 < 1e-2 < found.pole_mass[1]

@@ -23,7 +23,7 @@ def test_global_lifetimes_with_a_noise_level_each():
     result = fit(model, T, y, shared=True, criterion="integrated")
 
     def total(lifetimes):
-        return sum(cost(model, {"lifetime": lifetimes}, T, row) for row in y)
+        return sum(cost(model, {"lifetime": lifetimes}, T, row, criterion="integrated") for row in y)
 
     best = scipy.optimize.minimize(total, [0.8, 4], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-12})
     assert_allclose(result.params["lifetime"], np.tile(best.x, (20, 1)), rtol=1e-5)

@@ -8,6 +8,7 @@ from jaxev.inference.estimate import Estimate
 from jaxev.inference.integration.integrand import evaluate
 from jaxev.inference.predictive import Request, predictive
 from jaxev.kernels.small import matmul
+from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Problem
 from jaxev.model.reader import Inputs
 from jaxev.noise import Counts
@@ -19,7 +20,7 @@ def complete_draw(problem: Problem, natural: Array, seed: Array, key: Array) -> 
     if isinstance(model.noise, Counts):
         return params, evaluate(problem, natural, jax.random.key(seed)).theta
     keys = jax.random.split(key, 3)
-    _, solution, variance, _ = evaluate(problem, natural, keys[0]).marginal
+    _, solution, variance, *_ = evaluate(problem, natural, keys[0]).marginal
     if model.concentrated:
         variance *= problem.dof / jax.random.chisquare(keys[1], problem.dof)
         params = jnp.append(params, jnp.sqrt(variance))
@@ -28,14 +29,21 @@ def complete_draw(problem: Problem, natural: Array, seed: Array, key: Array) -> 
 
 
 def averaged(
-    problem: Problem, naturals: Array, seeds: Array, inputs: Inputs, yerr: Array | None, request: Request, lanes: int
+    problem: Problem,
+    naturals: Array,
+    seeds: Array,
+    model: BoundModel,
+    inputs: Inputs,
+    yerr: Array | None,
+    request: Request,
+    lanes: int,
 ) -> tuple[Array, Array]:
-    """The mean and the standard deviation of the mixture of each draw's prediction."""
-    model, counts = problem.model, isinstance(problem.model.noise, Counts)
+    """The mean and the standard deviation of the mixture of each draw's prediction. `model` takes the `inputs`."""
+    counts = isinstance(problem.model.noise, Counts)
 
     def one(draw: tuple[Array, Array]) -> tuple[Array, Array]:
         natural, seed = draw
-        _, (_, solution, variance, _), theta = evaluate(problem, natural, jax.random.key(seed) if counts else None)
+        _, (_, solution, variance, *_), theta = evaluate(problem, natural, jax.random.key(seed) if counts else None)
         params = model.layout.reported(natural)
         if model.concentrated:
             variance *= problem.dof / jnp.maximum(problem.dof - 2, 0)

@@ -35,10 +35,6 @@ class Evaluation(NamedTuple):
     """For counts, the draw that corrected the Laplace approximation."""
 
 
-def has_poles(model: BoundModel) -> bool:
-    return any(block.prior.flat and block.refs for block in model.filled)
-
-
 def axes_of(problem: Problem, start: Array) -> Axes:
     """A scale without bounds gets the width at which it alone would explain the spread of y."""
     model, layout = problem.model, problem.model.layout
@@ -120,7 +116,7 @@ def log_posterior(
     solution = found.marginal.solution
     value = found.log_value + axes.log_prior(position)
     value = jnp.where(axes.holds(position) & (solution.singular == 0) & jnp.isfinite(value), value, -jnp.inf)
-    return value, has_poles(problem.model) & (solution.log_det < volume - COLLAPSE)
+    return value, problem.model.has_poles & (solution.log_det < volume - COLLAPSE)
 
 
 def target_of(problem: Problem, axes: Axes, volume: Array, lanes: int, *, folded: bool = True) -> Target:

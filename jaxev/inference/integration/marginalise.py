@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev.inference.diagnosis import data_cause
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid
 from jaxev.inference.integration.axes import Axes
 from jaxev.inference.integration.importance import Budget, Integral, importance_sample
-from jaxev.inference.integration.integrand import axes_of, evaluate, has_poles, target_of
+from jaxev.inference.integration.integrand import axes_of, evaluate, target_of
 from jaxev.inference.integration.modes import first_proposal
 from jaxev.inference.integration.poles import MOST_MASS, log_pole_mass
 from jaxev.inference.integration.proposal import Proposal
@@ -24,9 +25,10 @@ from jaxev.inference.pool import Pool
 from jaxev.inference.search import Notes, search, unplaced
 from jaxev.inference.space import Space
 from jaxev.inference.starts import neutral
-from jaxev.inference.status import Status
+from jaxev.inference.status import Cause, Status
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.small import diagonal, select
+from jaxev.model.cost import NO_MODE
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts
 
@@ -57,6 +59,8 @@ class Outcome(NamedTuple):
     natural: Any
     """Draws of the flat parameter vector."""
     seeds: Any
+    cause: Any = None
+    """If the status is `DEGENERATE` or `INVALID_DATA`."""
 
 
 def find_modes(problem: Problem, given: Array, grids: tuple[Grid, ...], bins: int) -> Modes:
@@ -69,7 +73,8 @@ def find_modes(problem: Problem, given: Array, grids: tuple[Grid, ...], bins: in
         space, z = frame(simple, start, ~unplaced(simple), Method())
         (*_, merged), notes, _ = search(simple, space, z, grids, Pool(), fresh=True, bins=bins)
     else:
-        descent, space = refine(simple, locate(simple, start, grids, Method())[0], (), 200, Method())
+        located = locate(simple, start, grids, Method())[0]
+        descent, space = refine(simple.compress(simple.model.values(located)), located, (), 200, Method())
         point, merged = descent.point, descent.runaway
         notes = Notes(point.z[None], point.value[None], point.curvature[None], ())
         if grids:
@@ -111,29 +116,33 @@ def marginalise(
     at_mode = evaluate(problem, axes.natural(modes.mode), None)
     solution = at_mode.marginal.solution
     # An exact fit makes the integral over σ diverge.
-    degenerate = (solution.singular > 0) | (has_poles(model) & modes.merged)
-    degenerate |= model.noise_is_free & (solution.rss <= exact_rss(solution.mean, solution.norms))
+    causes = {
+        Cause.NO_MODE: solution.singular == NO_MODE,
+        Cause.DEPENDENT_COLUMN: solution.singular > 0,
+        Cause.EXACT: model.noise_is_free & (solution.rss <= exact_rss(solution.mean, solution.norms)),
+        Cause.POLE: model.has_poles & modes.merged,
+    }
+    cause = jnp.select(list(causes.values()), [cause.value for cause in causes], Cause.REGULAR.value)
+    cause = jnp.where(problem.valid, cause, data_cause(problem))
     proposal, zero = modes.proposal, jnp.zeros_like(at_mode.log_value)
     if proposal is None and not isinstance(model.noise, Counts):
         seeds = jnp.zeros(plan.kept, jnp.uint32)
         integral = Integral(
             at_mode.log_value, zero, True, zero + plan.kept, zero - jnp.inf, jnp.zeros((plan.kept, 0)), seeds
         )
-        return conclude(integral, axes, problem.valid, degenerate), modes
+        return conclude(integral, axes, cause), modes
 
     proposal = proposal or Proposal(jnp.zeros((2, 0)), jnp.zeros((2, 0, 0)), jnp.log(np.full(2, 0.5)), ())
     target = target_of(problem, axes, solution.log_det, plan.lanes)
     if tempered:
         integral = temper(target, proposal, key, plan.kept)
     else:
-        integral, proposal = importance_sample(target, proposal, key, budget, plan.kept, problem.valid & ~degenerate)
-    if has_poles(model) and target.groups:
+        integral, proposal = importance_sample(target, proposal, key, budget, plan.kept, cause == Cause.REGULAR.value)
+    if model.has_poles and target.groups:
         unfolded = target_of(problem, axes, solution.log_det, plan.lanes, folded=False)
         log_mass = log_pole_mass(unfolded, proposal, axes, jax.random.fold_in(key, 2**31))
         integral = integral._replace(log_cut=jnp.maximum(integral.log_cut, log_mass))
-    return conclude(integral, axes, problem.valid, degenerate), modes._replace(
-        proposal=proposal if model.layout.size else None
-    )
+    return conclude(integral, axes, cause), modes._replace(proposal=proposal if model.layout.size else None)
 
 
 def _own_key(problem: Problem, key: Array) -> Array:
@@ -143,14 +152,19 @@ def _own_key(problem: Problem, key: Array) -> Array:
     return jax.random.fold_in(key, jnp.sum(jnp.where(rises, marks, 0), dtype=jnp.uint32))
 
 
-def conclude(integral: Integral, axes: Axes, valid: Array, degenerate: Array) -> Outcome:
+def conclude(integral: Integral, axes: Axes, cause: Array) -> Outcome:
+    """`cause` is what is known to be wrong before the integral is taken."""
     pole_mass = jax.nn.sigmoid(integral.log_cut - integral.log_value)
+    cause = jnp.where((cause == Cause.REGULAR.value) & (pole_mass > MOST_MASS), Cause.POLE.value, cause)
+    valid = cause // 10 != Status.INVALID_DATA.value
     status = jnp.where(
         integral.reliable & jnp.isfinite(integral.log_value), Status.OK.value, Status.NOT_CONVERGED.value
     )
-    status = jnp.where(degenerate | (pole_mass > MOST_MASS), Status.DEGENERATE.value, status)
+    status = jnp.where(cause != Cause.REGULAR.value, Status.DEGENERATE.value, status)
     status = jnp.where(valid, status, Status.INVALID_DATA.value).astype(jnp.int32)
     numbers = integral.log_value, integral.error, axes.natural(integral.positions)
     refused = (status == Status.DEGENERATE.value) | ~valid
     log_value, error, natural = select(refused, jax.tree.map(lambda leaf: leaf * jnp.nan, numbers), numbers)
-    return Outcome(log_value, error, status, integral.effective, pole_mass, natural, integral.seeds)
+    return Outcome(
+        log_value, error, status, integral.effective, pole_mass, natural, integral.seeds, cause.astype(jnp.int32)
+    )

@@ -1,0 +1,81 @@
+"""A result's hold on the caller's arrays: a copy of a small one, and a checksum of a large one."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+COPIED_BYTES = 2**25
+"""Up to this size an array is copied."""
+
+_BLOCK_BYTES = 2**20
+"""Each block of rows has its own checksum, so that reading one data set does not read the batch."""
+
+
+def copied(array: Any) -> Any:
+    """A copy that takes no more memory than the array did, if that is a broadcast one."""
+    if not isinstance(array, np.ndarray):
+        return array
+    compact = _compact(array)
+    return np.array(array) if compact.size == array.size else np.broadcast_to(np.array(compact), array.shape)
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)] if array.ndim else array
+
+
+def kept(array: Any) -> Any:
+    """The array, safe from what the caller does to it. JAX's cannot be changed, and those on disk check themselves."""
+    return (
+        Borrowed.of(array) if isinstance(array, np.ndarray) and _compact(array).nbytes > COPIED_BYTES else copied(array)
+    )
+
+
+def checksum(array: np.ndarray) -> int:
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(array))  # type: ignore[arg-type]
+
+
+def changed_data() -> ValueError:
+    return ValueError(
+        "this needs the fitted data, which were too large to copy, and the arrays that held them have changed "
+        "since. Restore them, or fit a copy"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """Rows of an array that still belongs to the caller. Indexing selects rows, and reads nothing."""
+
+    array: np.ndarray | None
+    checksums: list[int]
+    block: int
+    rows: np.ndarray | None = None
+    """None for all."""
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Borrowed":
+        block = max(_BLOCK_BYTES * len(array) // array.nbytes, 1)
+        return cls(array, [checksum(array[start : start + block]) for start in range(0, len(array), block)], block)
+
+    @property
+    def ndim(self) -> int:
+        return 0 if self.array is None else self.array.ndim
+
+    def __getitem__(self, chosen: np.ndarray) -> "Borrowed":
+        return replace(self, rows=chosen if self.rows is None else self.rows[chosen])
+
+    def read(self) -> np.ndarray:
+        if self.array is None:
+            raise changed_data()
+        blocks = range(len(self.checksums)) if self.rows is None else np.unique(self.rows // self.block)
+        if any(checksum(self.array[i * self.block : (i + 1) * self.block]) != self.checksums[i] for i in blocks):
+            raise changed_data()
+        return self.array if self.rows is None else self.array[self.rows]
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds the values. If they have changed, it holds the rest of the result without them."""
+        with contextlib.suppress(ValueError):
+            return np.asarray, (self.read(),)
+        return Borrowed, (None, [], 1)

@@ -1,0 +1,184 @@
+"""First-order autoregressive noise, and the times of its points."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev.model.arrays import Encoder, array_library, chosen, concrete, numeric, only_column
+from jaxev.model.free import Free
+from jaxev.model.part import Values
+from jaxev.model.tables import Selector, is_table
+from jaxev.model.whitening import Independent, Markov, Whitening
+from jaxev.noise.gaussian import Noise, noise_level
+
+_OFF_GRID = 1e-3
+"""Times that are this close to a grid, in steps, are on it."""
+
+_SPARSEST = 8
+"""Times count as a grid with gaps while the median gap is at most this many steps."""
+
+
+class AR1(Noise):
+    """First-order autoregressive noise, in O(N): the covariance is σ² ρ^|i − j|, times any yerrᵢ yerrⱼ.
+
+    σ is the marginal standard deviation. i and j are row numbers, or the times in the part of x that `on` names.
+    The cost, θ and their errors do not depend on the unit of time.
+
+    Args:
+        rho: Free by default. It can be negative only if the times lie on a regular grid, and its sign is then that of
+            the correlation between neighbours.
+        lag: The time over which the correlation is ρ.
+        rows: That the rows are in time order although x is not sorted. Without it or `on`, such an x is refused.
+    """
+
+    scales = ("sigma",)
+    levelled = True
+    correlated = True
+    lag, rows = 1.0, False
+    regular: Any = False
+    """Once it has met the data: whether their times are whole steps apart."""
+
+    def __init__(self, rho: Any = None, sigma: Any = None, *, on: Selector = None, lag: float = 1, rows: bool = False):
+        if isinstance(rho, int | float) and not -1 < rho < 1:
+            raise ValueError(f"rho must lie strictly between -1 and 1, not at {rho}")
+        if not 0 < lag < np.inf or (on is None and lag != 1) or (on is not None and rows):
+            raise ValueError("lag must be a positive time, and needs on=; rows=True excludes on=")
+        self.on, self.lag, self.rows = on, float(lag), rows
+        rho = float(rho) if isinstance(rho, int) else rho
+        self.set_params(rho=Free(-1, 1) if rho is None else rho, sigma=noise_level(sigma))
+
+    def meet(self, x: Any) -> tuple[Noise, Encoder]:
+        """Times are counted in typical steps, over which ρ is neither too close to 0 nor to 1 for a float."""
+        if self.on is None:
+            return self, RowNumbers(x)
+        clock = Clock.of(self.on, x)
+        step, rho = clock.step / self.lag, self.params["rho"]
+        if not isinstance(rho, Free):
+            if clock.regular is False:
+                return self, Clock(self.on, 0.0, self.lag, False)
+            return self.replace(params={**self.params, "rho": signed_power(rho, step)}, regular=clock.regular), clock
+        if clock.regular is False and np.any(rho.low < 0):
+            if np.any(rho.high <= 0):
+                raise ValueError(f"a negative rho needs times on a regular grid, which those of x[{self.on!r}] are not")
+            rho = Free(0, rho.high, init=rho.init, prior=rho.prior)
+        return self.replace(params={**self.params, "rho": rho}, step=step, regular=clock.regular), clock
+
+    def covariance(self, values: Values, first: Any, second: Any) -> Array:
+        rho, lag = self.resolve(values)["rho"], jnp.abs(first[0] - second[0])
+        correlation = jnp.abs(rho) ** lag * jnp.where(rho < 0, jnp.cos(jnp.pi * lag), 1)
+        return correlation if first[1] is None else correlation * first[1] * second[1]
+
+    def whitening(self, values: Values, x: Any, yerr: Array | None, present: Array) -> Whitening:
+        rho = jnp.asarray(self.resolve(values)["rho"])
+        times = jnp.arange(len(present), dtype=rho.dtype) if x is None else x
+        return Markov(rho, times, Independent(yerr, present), self.regular)
+
+
+def signed_power(value: Any, power: Any) -> Any:
+    """A correlation over one lag, as one over `power` lags."""
+    return array_library(value, power).sign(value) * abs(value) ** power
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """Reads times as a number of steps from a first one."""
+
+    on: Selector
+    first: Any
+    step: Any
+    regular: Any
+    """Whether each data set's times are whole steps apart."""
+
+    @classmethod
+    def of(cls, on: Selector, x: Any) -> "Clock":
+        times = _times(x, on)
+        library = jnp if isinstance(times, jax.core.Tracer) else np
+        times = jax.lax.stop_gradient(times) if library is jnp else np.asarray(times)
+        gaps = library.diff(library.sort(times, axis=-1), axis=-1)
+        if library is np and np.any(gaps == 0):
+            raise ValueError(f"AR1(on={on!r}) needs distinct times, but some are repeated")
+        if library is np and not np.isfinite(gaps).any():
+            return cls(on, 0.0, 1.0, True)
+        least, median = library.nanmin(gaps), library.nanmedian(gaps)
+        multiples = library.round(gaps / least)
+        spacing = library.nansum(gaps) / library.nansum(multiples)
+        regular = (library.nanmax(abs(gaps / spacing - multiples)) < _OFF_GRID) & (median <= _SPARSEST * least)
+        step = library.where(regular, spacing, median)[()]
+        return cls(on, library.nanmin(times), step, regular if library is jnp else bool(regular))
+
+    def __call__(self, x: Any) -> Any:
+        return (_times(x, self.on) - self.first) / self.step
+
+
+def _times(x: Any, on: Selector) -> Any:
+    return numeric(chosen(x, on), f"x[{on!r}]")
+
+
+class RowNumbers:
+    """Places new points among the fitted rows, which is possible when x is one increasing column."""
+
+    def __init__(self, x: Any):
+        self.fitted = x
+
+    def __call__(self, x: Any) -> None:
+        return None
+
+    def kept(self) -> "RowNumbers":
+        """With its own copy of the column, if x is one."""
+        column = _one_column(self.fitted)
+        return RowNumbers(None if column is None else column.copy())
+
+    def locate(self, x: Any) -> np.ndarray:
+        old, new = _one_column(self.fitted), numeric(only_column(x), "x") if not is_table(only_column(x)) else None
+        rows = np.flatnonzero(np.isfinite(old)) if old is not None and old.ndim == 1 else np.zeros(0, int)
+        if old is None or new is None or len(rows) < 2 or np.any(np.diff(old[rows]) <= 0):
+            raise ValueError("AR1 cannot tell where new points lie in time: name the times with AR1(on=...)")
+        old, new = old[rows], concrete(new, "AR1")
+        before = np.minimum(new - old[0], 0) * (rows[1] - rows[0]) / (old[1] - old[0])
+        after = np.maximum(new - old[-1], 0) * (rows[-1] - rows[-2]) / (old[-1] - old[-2])
+        return np.interp(new, old, rows) + before + after
+
+
+def _one_column(x: Any) -> np.ndarray | None:
+    """The values of x, if it is one concrete array of numbers."""
+    x = only_column(x)
+    try:
+        values = None if x is None or is_table(x) else numeric(x, "x")
+    except (TypeError, ValueError):
+        return None
+    return None if values is None or isinstance(values, jax.core.Tracer) else np.asarray(values)
+
+
+def require_time_order(x: Any, axes: list[Any], batch: tuple[int, ...]) -> None:
+    """Refuse to take rows as time if x looks like times out of order.
+
+    That is so if x is one unsorted column; or if a term reads one, among `axes`, and no column of the table is sorted.
+    """
+    whole = _one_column(x)
+    if whole is not None and whole.shape[len(batch) + 1 :] in [(), (1,)] and whole.ndim > len(batch):
+        axes, witnesses = [whole.reshape(whole.shape[: len(batch) + 1])], []
+    elif is_table(x):
+        witnesses = [np.asarray(column) for _, column in x.items() if not isinstance(column, jax.core.Tracer)]
+    else:
+        witnesses = [] if whole is None else list(np.moveaxis(whole, -1, 0))
+    unsorted = any(not isinstance(axis, jax.core.Tracer) and not _is_sorted(np.asarray(axis)) for axis in axes)
+    if unsorted and not any(_orders_rows(column) for column in witnesses):
+        raise ValueError(
+            "AR1 takes the rows to be in time order, but x is not sorted. Sort the rows, or name the times with "
+            "AR1(on=...); or pass AR1(rows=True) if the rows are in time order and x is not time"
+        )
+
+
+def _is_sorted(values: np.ndarray) -> bool:
+    """Rising or falling along the last axis, apart from NaN."""
+    rising = ~np.any(values < np.fmax.accumulate(values, axis=-1), axis=-1)
+    falling = ~np.any(values > np.fmin.accumulate(values, axis=-1), axis=-1)
+    return bool(np.all(rising | falling))
+
+
+def _orders_rows(column: np.ndarray) -> bool:
+    return column.dtype.kind in "fiuM" and column.ndim > 0 and bool(np.all(column[..., 1:] > column[..., :-1]))
