@@ -78,7 +78,9 @@ def _family(term: Term, block: Block) -> Hashable:
     structure = tuple(
         repr(v) for v in leaves if not isinstance(v, Ref | int | float | np.number | np.ndarray | jax.Array)
     )
-    return term.fn, repr(term.on), repr(getattr(term, "slopes", None)), structure, block.size, block.prior.flat
+    # Closures that one line of code made are one family too.
+    code = getattr(term.fn, "__code__", term.fn)
+    return code, repr(term.on), repr(getattr(term, "slopes", None)), structure, block.size, block.prior.flat
 
 
 def _identity(term: Term, block: Block) -> Hashable:

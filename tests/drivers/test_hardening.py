@@ -89,14 +89,14 @@ def test_a_tuned_prior(rng, x_scale, y_scale, present, signal):
 
 @pytest.mark.slow
 def test_the_code_of_old_models_is_freed():
-    def fresh():
-        fit(Model(Term(lambda x: jnp.sin(x))), np.arange(3), [1, 2, 4])
+    def fresh(frequency):
+        fit(Model(Term(lambda x: jnp.sin(frequency * x))), np.arange(3), [1, 2, 4])
 
     first = lambda x: jnp.cos(x)  # noqa: E731
     fit(Model(Term(first)), np.arange(3), [1, 2, 4])
     held = weakref.ref(first)
     del first
-    for _ in range(compilation.KEPT):
-        fresh()
+    for frequency in range(1, compilation.KEPT + 1):
+        fresh(frequency)
     gc.collect()
     assert held() is None

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.integrate
 import scipy.interpolate
 import scipy.linalg
+import scipy.special
 import scipy.stats
 
 from jaxev import Free, Model, Term, noise, priors, terms
@@ -99,7 +100,7 @@ def _penalty(size, p):
 # A prior's formula gives the mean, the covariance and the flat directions; a g-prior's gives g.
 PRIORS = {
     "flat": Entry(lambda m: priors.Flat(), lambda m, p: (0, 0 * np.eye(m), np.eye(m)), lambda m: {}),
-    "fixed": Entry(lambda m: priors.Fixed(4), lambda m, p: (4, 0 * np.eye(m), None), lambda m: {}),
+    "fixed": Entry(lambda m: priors.Fixed(0.25), lambda m, p: (0.25, 0 * np.eye(m), None), lambda m: {}),
     "gaussian": Entry(
         lambda m: priors.Gaussian(mean=0.5),
         lambda m, p: (0.5, p["scale"] ** 2 * np.eye(m), None),
@@ -176,6 +177,21 @@ NOISES = {
 }
 
 
+class Likelihood(NamedTuple):
+    """Of counts, with its canonical link."""
+
+    make: Callable
+    mean: Callable
+    variance: Callable
+    distribution: Callable
+
+
+COUNTS = {
+    "poisson": Likelihood(noise.Poisson, np.exp, lambda mean: mean, scipy.stats.poisson),
+    "bernoulli": Likelihood(noise.Bernoulli, scipy.special.expit, lambda p: p * (1 - p), scipy.stats.bernoulli),
+}
+
+
 def _neg_log(y, cov, flat, profile):
     inverse = np.linalg.inv(cov)
     gram = flat.T @ inverse @ flat
@@ -184,29 +200,67 @@ def _neg_log(y, cov, flat, profile):
     return (value + (0 if profile else np.linalg.slogdet(gram / (2 * np.pi))[1])) / 2
 
 
+def _half_log_det(columns, yerr):
+    return np.linalg.slogdet((columns.T / yerr**2) @ columns)[1] / 2
+
+
 class Case:
     """The term under its prior, beside a flat column, with data drawn from it."""
 
     def __init__(self, term, prior, noise):
-        self.term, self.prior, self.noise = TERMS[term], PRIORS[prior], NOISES[noise]
+        self.term, self.prior, self.noise = TERMS[term], PRIORS[prior], (NOISES | COUNTS)[noise]
         design = self.term.formula(X, self.term.params)
         self.size = design.shape[1]
         block = self.term.make(prior=self.prior.make(self.size))
         self.model = Model(block, terms.linear(on="v"), noise=self.noise.make())
-        self.params = self.term.params | self.prior.params(self.size) | self.noise.params
+        self.params = self.term.params | self.prior.params(self.size)
         rng = np.random.default_rng(0)
-        theta = 4 + (prior != "fixed") * 3 * rng.normal(size=self.size) + 30 * (noise == "jitter")
+        if noise in COUNTS:
+            mean = self.noise.mean(X["v"] / 4 + (noise == "poisson"))
+            self.y = self.noise.distribution(mean).rvs((3, ROWS), random_state=rng).astype(float)
+            return
+        self.params |= self.noise.params
+        theta = 0.25 if prior == "fixed" else 4 + 3 * rng.normal(size=self.size)
+        theta += np.full(self.size, 30 * (noise == "jitter"))
         root = np.linalg.cholesky(self.noise.formula(X, YERR, self.params))
         self.y = design @ theta + X["v"] + rng.normal(size=(3, ROWS)) @ root.T
 
-    def dense_cost(self, params, x, y, yerr, profile=False):
+    def dense_cost(self, params, x, y, yerr, criterion="restricted"):
         """By the N × N formula."""
-        design, flat = self.term.formula(x, params), x["v"][:, None]
-        cov, prior = self.noise.formula(x, yerr, params), self.prior.formula(self.size, params)
+        design, fixed = self.term.formula(x, params), x["v"][:, None]
+        prior = self.prior.formula(self.size, params)
+        own = design @ prior[2] if isinstance(prior, tuple) and prior[2] is not None else design[:, :0]
+        flat = np.column_stack([own, fixed])
+        orthonormal = criterion == "restricted" and own.size and self.term.params
+        if not isinstance(self.noise, Likelihood):
+            value = self._gaussian(design, flat, prior, y, self.noise.formula(x, yerr, params), criterion == "profile")
+            return value + (_half_log_det(fixed, yerr) - _half_log_det(flat, yerr) if orthonormal else 0)
+        response, variances, excess = self._laplace(design, flat, prior, y)
+        value = excess + self._gaussian(
+            design, flat, prior, response, np.diag(variances), criterion == "profile" or orthonormal
+        )
+        return value + (_half_log_det(fixed, 1) - flat.shape[1] / 2 * np.log(2 * np.pi) if orthonormal else 0)
+
+    def _laplace(self, design, flat, prior, y):
+        """The Gaussian problem that matches the counts at the mode of θ, and what their cost has beyond its own."""
+        offset, gaussian, flat = 0, design[:, :0], flat if isinstance(prior, tuple) else np.column_stack([design, flat])
         if isinstance(prior, tuple):
-            mean, prior_cov, directions = prior
-            flat = flat if directions is None else np.column_stack([design @ directions, flat])
-            return _neg_log(y - design.sum(axis=1) * mean, cov + design @ prior_cov @ design.T, flat, profile)
+            values, vectors = np.linalg.eigh(prior[1])
+            offset, gaussian = design.sum(axis=1) * prior[0], design @ vectors * np.sqrt(np.maximum(values, 0))
+        columns = np.column_stack([gaussian, flat])
+        penalty, predictor = np.diag(np.arange(columns.shape[1]) < gaussian.shape[1]), np.zeros(len(y))
+        for _ in range(40):
+            mean = self.noise.mean(predictor)
+            weights = self.noise.variance(mean)
+            response = predictor + (y - mean) / weights
+            weighted = columns.T * weights
+            predictor = offset + columns @ np.linalg.solve(weighted @ columns + penalty, weighted @ (response - offset))
+        excess = scipy.stats.norm.logpdf(response, predictor, weights**-0.5) - self.noise.distribution(mean).logpmf(y)
+        return response, 1 / weights, excess.sum()
+
+    def _gaussian(self, design, flat, prior, y, cov, profile):
+        if isinstance(prior, tuple):
+            return _neg_log(y - design.sum(axis=1) * prior[0], cov + design @ prior[1] @ design.T, flat, profile)
         inverse = np.linalg.inv(cov)
         design = design - flat @ np.linalg.solve(flat.T @ inverse @ flat, flat.T @ inverse @ design)
         unit = design @ np.linalg.inv(design.T @ inverse @ design) @ design.T

@@ -1,15 +1,18 @@
-"""A changed global or closed-over value never gives the result of the old one."""
+"""What runs is what the user's functions do at the time of the call."""
 
 from functools import partial
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
-from jaxev import Free, Model, Term, cost, fit, integrate, neg_log_area
-from jaxev.noise import Varying
+from jaxev import Free, Model, Term, cost, fit, integrate, neg_log_area, neg_log_evidence, terms
+from jaxev.kernels.marginal import BlockPrior
+from jaxev.noise import Dense, Poisson, Varying, White
+from jaxev.priors import Covariance, Gaussian, Prior
 
 X, Y = np.arange(1.0, 5), np.array([1.0, 3, 2, 5])
 POWER = 1
@@ -51,16 +54,93 @@ def test_a_likelihood_to_integrate():
         assert found == pytest.approx(height + np.log(np.sqrt(2 * np.pi) / 20), abs=0.05)
 
 
-def test_a_function_may_count_its_own_calls():
-    calls, log = 0, []
+def test_a_helper_a_class_attribute_an_integer_and_a_jitted_function(monkeypatch):
+    class Settings:
+        gain = 1.0
 
-    def counted(x):
-        nonlocal calls
-        calls += 1
-        log.append(x)
-        return x
+    options, weights = {"power": 1}, np.ones(4)
+    model = Model(Term(lambda x: Settings.gain * power(x) ** options["power"] * jax.jit(lambda x: weights + 0 * x)(x)))
 
-    fit(Model(Term(counted)), X, Y)
-    before = calls
-    fit(Model(Term(counted)), X, 2 * Y)
-    assert calls == before
+    def check(column):
+        assert fit(model, X, Y).theta[0] == pytest.approx(column @ Y / (column @ column))
+
+    check(X)
+    monkeypatch.setitem(globals(), "power", lambda x: x + 1)
+    check(X + 1)
+    Settings.gain = 2.0
+    check(2 * (X + 1))
+    options["power"] = 2
+    check(2 * (X + 1) ** 2)
+    weights[0] = 5
+    check(2 * (X + 1) ** 2 * weights)
+
+
+def test_kernels_priors_and_the_methods_of_a_subclass():
+    settings = SimpleNamespace(variance=1.0)
+
+    class Own(Prior):
+        def __init__(self):
+            self.set_params()
+
+        def block(self, values, dtype):
+            return BlockPrior.gaussian(jnp.zeros(1), jnp.full(1, settings.variance))
+
+    models = [
+        Model(terms.constant(prior=Own()), noise=White(2)),
+        Model(terms.constant(prior=Covariance(lambda: settings.variance * jnp.eye(1))), noise=White(2)),
+        Model(noise=Dense(lambda a, b: settings.variance, sigma=2)),
+    ]
+    for settings.variance in (1.0, 9.0):
+        expected = neg_log_evidence(np.ones(4), Y, 2, settings.variance)
+        assert [cost(model, {}, X, Y) for model in models] == pytest.approx([expected] * 3)
+    result, settings.variance = fit(models[0], X, Y), 4.0
+    with pytest.raises(RuntimeError, match=r"the class Own.*has changed"):
+        result.predict(X)
+
+
+def test_a_prior_density():
+    shift = np.zeros(1)
+    mean = Free(prior=lambda value: jax.scipy.stats.norm.logpdf(value, shift[0]))
+    for shift[0] in (0, 3):
+        found = integrate(lambda mean: jax.scipy.stats.norm.logpdf(mean), mean=mean).log_value
+        assert found == pytest.approx(-(shift[0] ** 2) / 4 - np.log(4 * np.pi) / 2, abs=0.05)
+
+
+def test_a_fresh_function_and_a_changed_array_compile_nothing(caplog):
+    def model(gains):
+        return Model(Term(lambda x: x * gains))
+
+    fit(model(np.ones(4)), X, Y)
+    with jax.log_compiles():
+        assert fit(model(X), X, Y).theta[0] == pytest.approx(X**2 @ Y / np.sum(X**4))
+    assert not caplog.records
+
+
+def test_a_value_that_the_caller_is_tracing_may_be_closed_over(x64):
+    slope = jax.grad(lambda power: cost(Model(Term(lambda x: x**power)), {}, X, Y))(1.5)
+    assert slope == pytest.approx(jax.grad(lambda power: neg_log_area(X**power, Y))(1.5))
+
+
+def test_a_jitted_function_does_not_read_the_whole_table():
+    table = {"t": X, "unused": np.full(4, np.nan)}
+    assert cost(Model(Term(jax.jit(lambda x: x["t"]))), {}, table, Y) == pytest.approx(neg_log_area(X, Y))
+
+
+def test_the_parts_of_a_model_are_frozen():
+    term = Term(lambda x, p, w: w * x**p, p=1.0, w=np.ones(4), prior=Gaussian(Free(1, 2)))
+    model = Model(term)
+    for part, name in [(term, "count"), (model, "terms"), (model.noise, "on"), (term.prior.params["scale"], "low")]:
+        with pytest.raises(AttributeError, match="frozen"):
+            setattr(part, name, 2)
+    with pytest.raises(TypeError):
+        term.params["p"] = 2.0
+    with pytest.raises(ValueError, match="read-only"):
+        term.params["w"][0] = 2.0
+
+
+def test_a_subclass_of_poisson_keeps_its_class_and_its_link():
+    class Own(Poisson):
+        pass
+
+    assert type(Own("identity")) is Own
+    assert fit(Model(terms.constant(), noise=Own("identity")), X, Y).theta[0] == pytest.approx(Y.mean(), rel=1e-6)

@@ -62,6 +62,7 @@ _FIELDS += ["coverage", "estimates", "log_value", "log_values", "error", "weight
 
 def read(name, result):
     found = {field: getattr(result, field) for field in _FIELDS if hasattr(result, field)}
+    found = {field: value for field, value in found.items() if not callable(value)}
     if hasattr(result, "predict"):
         x = {"t": NEW, "group": np.array(list("abc"))} if name in ("mixed", "times") else NEW
         found["prediction"] = tuple(result.predict(x, noise=True)[:2])

@@ -1,0 +1,157 @@
+"""`OK` needs a stationary point and finite error bars; any other status names its cause."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import scipy.optimize
+from numpy.testing import assert_allclose
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+from jaxev import FitWarning, Free, Model, Status, Term, cost, evidence, fit, noise, priors, terms
+
+T = np.linspace(0, 10, 41)
+NOISE = np.random.default_rng(2).normal(size=41)
+DECAY = 3 * np.exp(-T / 2) + 0.05 * NOISE
+
+FINITE_FUNCTIONS = {
+    "a power of zero": (lambda t, a, b, np=jnp: (b / a) * np.exp(-((t / a) ** b)), [2, 0.6], [3, 1.2]),
+    "a root at zero": (lambda t, a, b, np=jnp: np.sqrt(np.maximum(t - a, 0)) + b, [3.1, 1], [3.2, 0.5]),
+    "a division by zero": (lambda t, a, b, np=jnp: 1 / (1 + (a / t) ** b), [3, 2], [2, 1]),
+    "an overflow": (lambda t, a, b, np=jnp: 1 / (1 + np.exp(-b * (t**3 - a))), [990, 0.9], [990.5, 0.6]),
+    "a masked branch": (lambda t, a, b, np=jnp: np.where(t > 0, t**b * np.log(t / a), 0), [3, 0.5], [2, 1]),
+}
+
+
+@pytest.mark.parametrize("name", FINITE_FUNCTIONS)
+def test_a_finite_function_fits_whatever_its_autodiff_derivative(name, x64):
+    fn, truth, start = FINITE_FUNCTIONS[name]
+    t = np.append(T[:-12], np.linspace(9.94, 9.99, 12)) if name == "an overflow" else T
+    with np.errstate(all="ignore"):
+        y = 2 * fn(t, *truth, np=np) + 0.01 * NOISE
+        right, cov = scipy.optimize.curve_fit(lambda t, c, a, b: c * fn(t, a, b, np=np), t, y, [2, *truth], xtol=1e-13)
+    model = Model(Term(fn, a=Free(init=start[0]), b=Free(init=start[1])))
+    result = fit(model, t, y)
+    assert result.status is Status.OK
+    assert_allclose([*result.theta, result.params["a"], result.params["b"]], right, rtol=1e-5)
+    assert_allclose(result.cov[:3, :3], cov, rtol=1e-3, atol=1e-3 * np.diag(cov).min())
+
+    def value(point):
+        return cost(model, {"a": point[0], "b": point[1]}, t, y)
+
+    slope, point = jax.jit(jax.grad(value)), right[1:] + np.sqrt(np.diag(cov))[1:]
+    differences = [(slope(point + step) - slope(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    assert_allclose(jax.jit(jax.jacrev(jax.grad(value)))(point), differences, rtol=1e-3)
+
+
+def test_a_kernel_with_a_norm_at_zero():
+    def matern(a, b, height, length):
+        r = 3**0.5 * jnp.linalg.norm((a - b) / length)
+        return height**2 * (1 + r) * jnp.exp(-r)
+
+    x = np.column_stack([T, NOISE[::-1]])
+    y = np.sin(T) + x[:, 1] + 0.1 * NOISE
+    right = GaussianProcessRegressor(1.0 * kernels.Matern(nu=1.5) + kernels.WhiteKernel()).fit(x, y)
+    result = fit(Model(noise=noise.Dense(matern, height=Free(0.1, 10, log=True), length=Free(0.1, 30))), x, y)
+    assert result.status is Status.OK
+    assert -result.cost == pytest.approx(right.log_marginal_likelihood_value_, abs=1e-5)
+
+
+def test_a_step_onto_a_bound_where_a_root_has_no_slope_is_taken_back():
+    y = np.sqrt(0.01 * T) + 0.01 * NOISE
+    result = fit(Model(Term(lambda t, d: jnp.sqrt(d * t), d=Free(0, 10, init=1), prior=priors.Fixed(1))), T, y)
+    assert result.params["d"] == pytest.approx((np.sqrt(T) @ y / T.sum()) ** 2)
+
+
+def test_a_variance_without_curvature_reaches_zero():
+    result = fit(Model(terms.constant(prior=priors.Gaussian())), None, [2, -2, 2, -2, 2, -2])
+    assert (result.status, result.params["scale"]) == (Status.OK, 0)
+    assert result.cost == pytest.approx(3 * np.log(2 * np.pi * 4) + 3)
+    assert np.isfinite(result.cov).all()
+
+
+def test_an_optimiser_may_begin_with_no_step():
+    model = Model(terms.decays(lifetime=Free(init=1.0)))
+    warming = optax.adam(optax.warmup_cosine_decay_schedule(0.0, 0.05, 50, 2000))
+    assert fit(model, T, DECAY, optimizer=warming).params["lifetime"] == pytest.approx(
+        fit(model, T, DECAY).params["lifetime"], abs=1e-3
+    )
+    with pytest.warns(FitWarning, match="steps ran out while 'lifetime'"):
+        assert fit(model, T, DECAY, optimizer=optax.sgd(0.0), max_steps=20).status is Status.NOT_CONVERGED
+
+
+@jax.custom_jvp
+def misdifferentiated(u):
+    return jnp.exp(u)
+
+
+misdifferentiated.defjvp(lambda u, du: (jnp.exp(*u), -jnp.exp(*u) * du[0]))
+
+
+def in_a_loop(t, b):
+    return jax.lax.map(lambda one: jnp.exp(-((one / b) ** 0.5)), t)
+
+
+def started(fn, start, **bounds):
+    return Model(Term(fn, b=Free(init=start, **bounds)))
+
+
+LINE = Model(terms.polynomial(1))
+FAILURES = {
+    "'<lambda>'.* underflows": (started(lambda t, b: jnp.exp(-(t + 2000) / b), 2.0), T, DECAY),
+    "'<lambda>'.* overflows": (started(lambda t, b: jnp.exp((t + 1000) / b), 2.0), T, DECAY),
+    "'<lambda>'.* is NaN": (started(lambda t, b: jnp.log(t - b), 2.0), T, DECAY),
+    "derivative in 'b' is not": (started(in_a_loop, 2.0), T, DECAY),
+    "falling along 'b'": (started(lambda t, b: jnp.where(b < 1.5, jnp.exp(-t / b), jnp.nan), 1.0), T, DECAY),
+    "slope in 'b' is not zero": (started(lambda t, b: misdifferentiated(-t / b), 1.0), T, DECAY),
+    "'b' has no effect": (started(lambda t, b: b * t, 1.0), T, DECAY),
+    r"theta\[2\] \(term 'constant'\) is a combination": (Model(terms.polynomial(1), terms.constant()), T, DECAY),
+    "'b' ended on its upper bound.*widen": (started(lambda t, b: jnp.exp(-t / b), 1.0, high=1.5), T, DECAY),
+    "'lifetime' ended on its upper bound.*only let it drift": (
+        Model(terms.constant(), terms.decays(lifetime=Free(1, 300, log=True, init=100))),
+        T,
+        T + 0.02 * T**2 + NOISE,
+    ),
+    "separation": (Model(terms.polynomial(1), noise=noise.Bernoulli()), T, T > 5),
+    "must be 0 or 1": (Model(terms.polynomial(1), noise=noise.Bernoulli()), T, T),
+    "whole numbers.*fractional=True": (Model(terms.polynomial(1), noise=noise.Poisson()), T, T),
+    "x is missing": (LINE, np.where(T == 5, np.nan, T), DECAY),
+    "y is infinite": (LINE, T, np.where(T == 5, np.inf, T)),
+    "Fewer points are present than the 3": (LINE, T, np.where(T > 0.3, np.nan, T)),
+}
+
+
+@pytest.mark.parametrize("message", FAILURES)
+def test_a_failure_names_its_cause(message):
+    with pytest.warns(FitWarning, match=message) as caught:
+        result = fit(*FAILURES[message])
+    assert not result.ok
+    assert result.message in str(caught[0].message)
+    assert result.message in repr(result)
+
+
+def test_an_integral_names_its_cause():
+    with pytest.warns(FitWarning, match="whole numbers"):
+        assert "whole numbers" in evidence(Model(terms.constant(), noise=noise.Poisson()), T, T).message
+
+
+def test_counts_may_be_declared_fractional():
+    model = Model(terms.constant(), noise=noise.Poisson(fractional=True))
+    assert fit(model, T, T).theta[0] == pytest.approx(np.log(5))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: terms.decays(lifetime=2.0, cuont=2), "no keyword 'cuont'; did you mean 'count'"),
+        (lambda: terms.gaussian_peaks(centre=1, fwhm=1), "no keyword 'centre'; did you mean 'center'"),
+        (lambda: terms.sinusoids(), "needs frequency"),
+        (lambda: fit(Model(noise=noise.Dense(lambda a, b: a[:, None] * b[None, :])), T, DECAY), "two single points"),
+        (lambda: fit(Model(noise=noise.Dense(lambda a, b: a - b)), np.ones((41, 2)), DECAY), "returns shape"),
+        (lambda: fit(Model(noise=noise.Dense(lambda a, b: a * b, length=1.0)), T, DECAY), "keyword argument 'length'"),
+    ],
+)
+def test_a_mistake_in_a_model_is_named(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()

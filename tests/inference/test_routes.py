@@ -1,0 +1,52 @@
+"""Variable projection and reverse-mode differentiation give the same point, in every field."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxev import Free, Model, noise, priors, terms
+from jaxev.drivers.intake import prepare
+from jaxev.inference import evaluator
+from jaxev.inference.general import general
+from jaxev.inference.method import Method
+from jaxev.inference.optimum import frame
+from jaxev.model.binding import Purpose
+from jaxev.model.criterion import Criterion
+
+X = np.linspace(0, 10, 30)
+Y = 1 + 3 * np.exp(-((X - 4) ** 2)) + np.exp(-X) + 0.2 * np.random.default_rng(0).normal(size=30)
+
+
+def peaks(prior):
+    return terms.gaussian_peaks(count=2, center=Free(0, 10, init=[3.7, 5]), fwhm=Free(init=2, tied=True), prior=prior)
+
+
+DECAY = terms.decays(lifetime=Free(init=1.5, log=True))
+KNOWN = priors.Gaussian(2, relative=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "criterion"),
+    [
+        *[(Model(terms.constant(), peaks(None), DECAY), name) for name in ("restricted", "integrated", "profile")],
+        (Model(terms.constant(), peaks(KNOWN)), "restricted"),
+        (Model(peaks(KNOWN), DECAY), "integrated"),
+        (Model(peaks(priors.Fixed(1)), DECAY, noise=noise.White(0.3)), "restricted"),
+        (Model(terms.constant(), DECAY, noise=noise.AR1(0.5)), "profile"),
+    ],
+)
+def test_the_two_routes_agree(model, criterion, x64, monkeypatch):
+    monkeypatch.setattr(evaluator, "general", lambda *_: pytest.fail("variable projection does not apply"))
+    data = prepare(model, X, Y, Purpose(Criterion(criterion)), yerr=1 + X / 10)
+
+    @jax.jit
+    def both(arrays):
+        problem = arrays.problem(data.binding.model)
+        space, z = frame(problem, arrays.start, None, Method())
+        return evaluator.evaluator(problem, space)(z), general(problem, space, z)
+
+    first, second = both(data.common._replace(y=Y))
+    for (path, ours), theirs in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-8, atol=1e-11, err_msg=jax.tree_util.keystr(path))
