@@ -47,7 +47,7 @@ def optimistix_fit(start, y, **options):
 
 
 def quality_of(model, y):
-    """How far each answer's −log S lies above the lowest that the global search finds."""
+    """How far each answer's cost lies above the lowest that the global search finds."""
     best = jaxev.fit(model, X, y).cost
     costs = jax.jit(jax.vmap(lambda centers, y: jaxev.cost(model, {"center": centers}, X, y)))
 

@@ -35,7 +35,7 @@ __all__ = [
 
 _LN2 = float(np.log(2))
 _OPTIONS = ("on", "count", "prior", "name")
-_HIGHEST_DEGREE, _MOST_SPLINES = 100, 4000
+_HIGHEST_DEGREE, _MOST_SPLINES = 100, 2000
 _REQUIRED: Any = ...
 """The default of a keyword that must be given. Python's own check would not name one that is mistyped."""
 
@@ -155,8 +155,9 @@ def _sinusoids(x: Array, frequency: Array) -> Array:
 def _groups(x: tuple[Array, ...], levels: int) -> Array:
     codes, *slopes = x
     within = jnp.stack([jnp.ones_like(codes), *slopes], axis=-1)
+    absent = 0 * codes[:, None, None]  # NaN where the label is missing, so that a prediction there is NaN too.
     member = codes[:, None] == jnp.arange(levels)
-    return jnp.where(member[:, :, None], within[:, None], 0).reshape(len(codes), -1)
+    return jnp.where(member[:, :, None], within[:, None], absent).reshape(len(codes), -1)
 
 
 class _Pointwise(Term):

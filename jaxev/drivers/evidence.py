@@ -30,7 +30,7 @@ from jaxev.runtime.batches import progress_bar
 from jaxev.runtime.memory import require_memory
 
 TOLERANCE, _LEAST_TOLERANCE = 0.01, 1e-5
-_MOST_DRAWS = 2**15
+_MOST_DRAWS, _MOST_KEPT = 2**15, 10**6
 
 MESSAGES = {
     Status.DEGENERATE: (
@@ -223,6 +223,10 @@ class Integration:
         require_memory(
             24.0 * (self.data.total + 1) * kept * entries, purpose, "Ask for fewer draws or data sets at a time."
         )
+        if kept > _MOST_KEPT:
+            raise ValueError(
+                f"draws must not be above {_MOST_KEPT:,}: take more in several calls, with different seeds"
+            )
         surveying = Survey(self.data)
         yield
         grids = surveying.run()

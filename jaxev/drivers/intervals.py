@@ -25,20 +25,25 @@ def degrees_of_freedom(data: Data, estimate: Estimate) -> np.ndarray:
     dof = np.full((data.total, model.size + estimate.params.shape[1]), np.inf)
     if model.noise_is_free:
         dof[:] = ((estimate.points - model.spent) / estimate.inflation)[:, None]
-    only_level = (
-        all(p.name == "sigma" for p in model.layout.parameters if p.role is not Role.BASIS) and model.noise.levelled
-    )
-    if model.layout.basis.all() or (only_level and not model.has_gaussian) or not model.size:
-        return dof
-    if not estimate.params_cov.shape[1] or not data.total:
-        return dof
+    found = (estimate if estimate.dof is not None else with_satterthwaite(data, estimate)).dof
+    if found.shape[1]:
+        linear = np.append(np.arange(model.size), model.size + np.flatnonzero(model.layout.basis))
+        dof[:, linear] = np.minimum(dof[:, linear], found)
+    return dof
+
+
+def with_satterthwaite(data: Data, estimate: Estimate) -> Estimate:
+    """The estimate with its `dof`. They take a pass over the data, so a fit leaves them until they are needed."""
+    model = data.binding.model
+    others = [parameter.name for parameter in model.layout.parameters if parameter.role is not Role.BASIS]
+    only_level = others == ["sigma"] and model.noise.levelled and not model.has_gaussian
+    if not (others and model.size and data.total and estimate.params_cov.shape[1]) or only_level:
+        return estimate._replace(dof=np.zeros((data.total, 0)))
     found = _satterthwaite(data, estimate)
     if estimate.added.shape[1]:
         # These error bars already allow for the uncertainty of their variance.
         found[:, : model.size][np.diagonal(estimate.added, axis1=1, axis2=2) > 0] = np.inf
-    linear = np.append(np.arange(model.size), model.size + np.flatnonzero(model.layout.basis))
-    dof[:, linear] = np.fmin(dof[:, linear], np.where(found > 0, np.maximum(found, 1), np.inf))
-    return dof
+    return estimate._replace(dof=np.where(found > 0, np.maximum(found, 1), np.inf))
 
 
 def _satterthwaite(data: Data, estimate: Estimate) -> np.ndarray:

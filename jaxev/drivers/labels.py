@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxev.model.arrays import numeric
-from jaxev.model.tables import as_table, is_table
+from jaxev.model.tables import as_table, is_pandas, is_table
 from jaxev.runtime.extras import optional
 
 
@@ -73,7 +73,7 @@ class Labels:
 
     def arrange_start(self, value: Any, name: str) -> Any:
         """As `arrange`, but a start has a row for each data set."""
-        if not _is_pandas(value):
+        if not is_pandas(value):
             return self.arrange(value, name)
         _require_same_order(value.index, self.index(), name)
         return value.to_numpy()
@@ -81,7 +81,7 @@ class Labels:
 
 def points_last(x: Any, y: Any, yerr: Any, batched_x: bool) -> tuple[Any, Any, Any, Any]:
     """x, y and yerr with the batch's axes before that of the points, and the `source` of the batch's `Labels`."""
-    if type(y) is np.ndarray and yerr is None:
+    if type(y) is np.ndarray and not y.dtype.names and yerr is None:
         return x, y, yerr, None
     if _is_xarray(y) and isinstance(y, Mapping):
         raise TypeError(f"y is a Dataset: choose one of {list(y)}, or stack them with to_dataarray()")
@@ -112,7 +112,7 @@ def points_last(x: Any, y: Any, yerr: Any, batched_x: bool) -> tuple[Any, Any, A
 
 def _as_frame(value: Any) -> Any:
     """Another library's table of data sets, which are its columns, as a pandas one."""
-    if _is_pandas(value) or not is_table(table := as_table(value)) or table is value:
+    if is_pandas(value) or not is_table(table := as_table(value)) or table is value:
         return value
     return optional("pandas", "labelled").DataFrame({name: numeric(column, name) for name, column in table.items()})
 
@@ -135,7 +135,7 @@ def _points_axis(y: Any, columns: list) -> int:
 
 def _require_aligned(named: dict[str, Any]) -> None:
     """Points are paired by position, which is only right if their labels agree."""
-    frames = [(name, value) for name, value in named.items() if _is_pandas(value)]
+    frames = [(name, value) for name, value in named.items() if is_pandas(value)]
     if frames and frames[0][0] in ("y", "yerr"):
         first, reference = frames[0]
         for name, value in frames[1:]:
@@ -160,7 +160,7 @@ def _require_aligned(named: dict[str, Any]) -> None:
 def _point_labels(value: Any) -> Any:
     if _is_xarray(value) and value.dims and not isinstance(value, Mapping):
         return value.indexes.get(value.dims[-1])
-    return value.index if _is_pandas(value) else None
+    return value.index if is_pandas(value) else None
 
 
 def _are_shuffled(first: Any, second: Any) -> bool:
@@ -192,12 +192,8 @@ def _numbered(shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(f"dataset_{axis}" for axis in range(len(shape)))
 
 
-def _is_pandas(value: Any) -> bool:
-    return hasattr(type(value), "iloc")
-
-
 def _is_frame(value: Any) -> bool:
-    return _is_pandas(value) and value.ndim == 2
+    return is_pandas(value) and value.ndim == 2
 
 
 def _is_xarray(value: Any) -> bool:

@@ -159,7 +159,10 @@ def _bound_advice(model: BoundModel, entry: int, side: str, weak: bool) -> str:
         if abs(bound) == 1:
             return "The residuals wander like a random walk: add the trend that the model lacks, or fix rho."
         if bound == 0:
-            return "The residuals show no positive correlation: use White noise."
+            return (
+                "The residuals show no positive correlation. Use White noise; or, to allow a negative one, number the "
+                "times on a regular grid."
+            )
     if weak:
         return (
             "The data hardly determine it, so wider bounds would only let it drift further. Its part of the model may "

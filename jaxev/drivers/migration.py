@@ -40,4 +40,7 @@ def current_estimate(estimate: Estimate) -> Estimate:
     """Format 0 has no causes, so its messages are those of the statuses."""
     if estimate.units is not None:
         return estimate
-    return estimate._replace(added=np.zeros((len(estimate.params), 0, 0)), units=np.zeros_like(estimate.params))
+    total = len(estimate.params)
+    return estimate._replace(
+        added=np.zeros((total, 0, 0)), units=np.zeros_like(estimate.params), dof=np.zeros((total, 0))
+    )

@@ -111,7 +111,9 @@ def _predict_one(common: tuple, member: tuple, request: Request) -> tuple:
 def draw(mean: np.ndarray, cov: np.ndarray, draws: int, seed: int) -> np.ndarray:
     """Gaussian draws of shape (..., draws, size), from a covariance that may be singular."""
     purpose = f"{whole(draws, 'draws'):,} draws of {mean.size:,} values"
-    require_memory(24.0 * draws * mean.size, f"Making {purpose}", "Take fewer at a time, with different seeds.")
+    require_memory(
+        24.0 * draws * mean.size + 48.0 * cov.size, f"Making {purpose}", "Take fewer at a time, with different seeds."
+    )
     scale = np.sqrt(np.abs(np.diagonal(cov, axis1=-2, axis2=-1)))
     unit = np.where(scale > 0, scale, 1)
     values, vectors = np.linalg.eigh(np.nan_to_num(cov / unit[..., None] / unit[..., None, :]))

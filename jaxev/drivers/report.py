@@ -116,8 +116,10 @@ def origin_notes(data: Data) -> list[str]:
 
 def lag_notes(data: Data, estimate: Estimate) -> list[str]:
     model = data.binding.model
-    if model.noise.step is None or np.isclose(model.noise.step, 1) or not np.isfinite(estimate.cost).any():
+    if model.noise.step is None or not np.isfinite(estimate.cost).any():
         return []
     lag, rho = vars(model.noise)["lag"], np.nanmedian(model.named(estimate.params)["rho"])
     step = model.noise.step * lag
+    if np.isclose(model.noise.step, 1):
+        return [] if lag == 1 else [f"rho is over a lag of {lag:.6g}."]
     return [f"rho is over a lag of {lag:g}. Over the typical step of {step:.6g}, which lag= can name, it is {rho:.4g}."]

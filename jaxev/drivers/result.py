@@ -10,11 +10,18 @@ import numpy as np
 
 from jaxev.drivers.data import Data
 from jaxev.drivers.export import dataset, entries, frame, joined, plots, status_names, variables
-from jaxev.drivers.intervals import degrees_of_freedom, parameter_ends, student_factors, symmetric_ends
+from jaxev.drivers.intervals import (
+    degrees_of_freedom,
+    parameter_ends,
+    student_factors,
+    symmetric_ends,
+    with_satterthwaite,
+)
 from jaxev.drivers.messages import fit_failures, summary
 from jaxev.drivers.migration import current_estimate
 from jaxev.drivers.prediction import draw, predict
 from jaxev.drivers.report import Report, flag_overflows, lag_notes, origin_notes
+from jaxev.drivers.stored import StoredRows
 from jaxev.drivers.table import Table, Tabulated
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.status import Status, count_statuses
@@ -54,6 +61,9 @@ class Fit(Tabulated):
         """From the data as the caller holds them."""
         model, ok = data.binding.model, estimate.status <= Status.EXACT_FIT
         data = replace(data.kept(), origins=data.origins.keeping_overflows(model, estimate.params, ok))
+        if isinstance(data.batched.y, StoredRows):
+            # The file may be closed by the time that an interval is asked for.
+            estimate = with_satterthwaite(data, estimate)
         return cls(data, flag_overflows(data, estimate))
 
     def __getstate__(self) -> dict[str, Any]:

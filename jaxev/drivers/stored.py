@@ -71,7 +71,11 @@ class StoredRows:
         parts = [np.zeros((0, self.points))]
         for run in np.split(rows, breaks) if rows.size else []:
             *outer, first = map(int, np.unravel_index(run[0], batch))
-            parts.append(numeric(self.source[*outer, first : first + len(run)], self.name))
+            try:
+                part = self.source[*outer, first : first + len(run)]
+            except (OSError, RuntimeError, ValueError) as error:
+                raise ValueError(f"this needs {self.name}, which cannot be read. Is its file still open?") from error
+            parts.append(numeric(part, self.name))
         values = np.concatenate(parts)
         if self.checksums is not None:
             now, before = np.fromiter(map(checksum, values), np.uint64, len(rows)), self.checksums[rows]

@@ -46,6 +46,8 @@ class Estimate(NamedTuple):
     """What θ's covariance gains from prior variances that are close to zero; empty if the model has none."""
     units: Any = None
     """For each variance among `params`, the size below which the data hardly notice it."""
+    dof: Any = None
+    """Satterthwaite's, for θ and the basis parameters, once they have been computed; empty if they do not apply."""
 
 
 def natural_optimum(problem: Problem, optimum: Optimum) -> Array:

@@ -101,6 +101,12 @@ def frame(problem: Problem, natural: Array, active: Any, method: Method) -> tupl
         pool = pool_of(problem, method)
         seeded, unit, floor = (jnp.where(shared, pool.median(v), v) for v in (seeded, unit, floor))
     space = Space(problem.model, natural, unit, floor)
+    for name, least in problem.model.noise.lower_limits(problem.inputs.noise, problem.present).items():
+        narrowed = problem.model.layout.mask(lambda p, name=name: p.name == name and not p.terms) & ~shared
+        limit = jnp.minimum(space.coordinates(least.astype(natural.dtype)), space.box.upper)
+        space = space.replace(
+            box=space.box._replace(lower=jnp.fmax(space.box.lower, jnp.where(narrowed, limit, -jnp.inf)))
+        )
     z = space.box.clip(space.coordinates(seeded))
     if method.held:
         space = space.replace(box=space.box.holding(np.isin(np.arange(len(z)), method.held), z))

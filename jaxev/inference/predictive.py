@@ -44,7 +44,13 @@ def predictive(
 
         def columns(entries: Array) -> Array:
             moved = model.reported_values(estimate.params.at[basis].set(entries))
-            return jnp.concatenate([jnp.zeros((0, len(like)), like.dtype), *model.columns(moved, terms, like)])
+            found = jnp.concatenate([jnp.zeros((0, len(like)), like.dtype), *model.columns(moved, terms, like)])
+            if len(found) != model.size:
+                raise ValueError(
+                    f"this x gives the model {len(found)} columns, but the fitted one gave {model.size}. Give x a row "
+                    "for each point, even if there is only one"
+                )
+            return found
 
         slopes = jax.jacfwd(lambda entries: matmul(estimate.theta, columns(entries)))(estimate.params[basis])
         return jnp.concatenate([columns(estimate.params[basis]), slopes.T])

@@ -32,7 +32,7 @@ def satterthwaite_dof(
     model = problem.model
     basis = np.pad(model.layout.basis, (0, model.concentrated))
 
-    problem = problem.gaussian(model.named(squares))
+    problem = problem.gaussian(model.named(squares)).compress(model.named(squares))
 
     def curve(entries: Array) -> Array:
         return matmul(theta, jnp.concatenate(problem.columns(model.named(squares.at[basis].set(entries)))))

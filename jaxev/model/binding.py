@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxev.model.arrays import row_count
+from jaxev.model.arrays import chosen, row_count
 from jaxev.model.block import Block
 from jaxev.model.bound import BoundModel
 from jaxev.model.criterion import Criterion
@@ -15,7 +15,7 @@ from jaxev.model.functions import is_users, trace_methods, trace_noise, trace_te
 from jaxev.model.names import Names
 from jaxev.model.part import Ref
 from jaxev.model.reader import Inputs, Reader, count_rows
-from jaxev.model.tables import as_table, column_names, is_table, without_rows
+from jaxev.model.tables import as_table, column_names, is_pandas, is_table, units_of, without_rows
 from jaxev.model.term import Model, Term
 from jaxev.noise import AR1, Jitter, Noise, Poisson, White
 from jaxev.noise.autoregressive import require_time_order
@@ -87,14 +87,18 @@ def _meet(
 ) -> tuple[tuple[Term, ...], Noise, Reader, Inputs]:
     """A row without a y counts as deleted, except to a function that may need every row, such as a convolution."""
     in_use = x if used is None else without_rows(x, used)
-    met = [term.meet(in_use) for term in model.terms]
-    noise, read_noise = model.noise.meet(x if model.noise.on is None else in_use)
+    # A user's own `meet` may call the methods of a pandas object, which masks would take from it.
+    deleted = x.loc[used] if used is not None and used.ndim == 1 and is_pandas(x) and len(x) == len(used) else in_use
+    met = [term.meet(deleted if is_users(term) else in_use) for term in model.terms]
+    noise, read_noise = model.noise.meet(x if model.noise.on is None or is_users(model.noise) else in_use)
     univariate = tuple(term.label if term.univariate else None for term, _ in met)
-    reader = Reader(tuple(read for _, read in met), read_noise, univariate, column_names(x) if is_table(x) else None)
-    of_terms = tuple(read(in_use if term.pointwise else x) for term, read in met)
-    of_noise = read_noise(in_use if noise.pointwise or noise.correlated else x)
+    columns = column_names(x) if is_table(x) else None
+    reader = Reader(tuple(read for _, read in met), read_noise, univariate, columns, units_of(x))
+    of_terms = tuple(read(in_use if term.pointwise and not is_users(term) else x) for term, read in met)
+    of_noise = read_noise(in_use if (noise.pointwise or noise.correlated) and not is_users(noise) else x)
     if isinstance(noise, AR1) and noise.on is None and not noise.rows:
-        require_time_order(in_use, [term._encode(in_use) for term in model.terms if term.univariate], batch)
+        single = [t for t in model.terms if t.group is None and (t.univariate or isinstance(t.on, str | int))]
+        require_time_order(in_use, [chosen(in_use, term.on) for term in single], batch)
     return tuple(term for term, _ in met), noise, reader, reader.checked(Inputs(of_terms, of_noise), batch)
 
 
@@ -144,8 +148,7 @@ def _level_is_closed(priors: list[Prior], noise: Noise, names: Names, purpose: P
 def _block(term: Term, index: int, x: Any, rows: int, names: Names, purpose: Purpose) -> Block:
     prefix = f"{term.name}." if term.name else ""
     referred = names.refer(term, prefix, (index,))
-    traced, width = trace_term(referred, names.shapes(), x, rows, purpose.dtype)
-    block = Block(referred).replace(fn=term.fn if term.ready_made else traced, width=width, read=traced.reads_x)
+    block = trace_term(referred, names.shapes(), x, rows, purpose.dtype)
     if not block.size:
         return block.replace(prior=term.prior.meet(0, term.group, term.label).replace(params={}))
     prior = names.refer(term.prior.meet(block.size, term.group, term.label), prefix, (index,))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev.model.block import Block
 from jaxev.model.bound import BoundModel
 from jaxev.model.part import Part, Values
 from jaxev.model.reader import Inputs
@@ -29,21 +30,31 @@ def is_users(part: Part) -> bool:
     return not type(part).__module__.startswith("jaxev.")
 
 
-def trace_term(term: Term, shapes: Values, x: Any, rows: int, dtype: Any) -> tuple[Traced, int]:
-    """The trace of one component, and its number of columns. `shapes` are the free values'."""
-    length = _PIECE if term.pointwise and rows > _LONG else rows
+def trace_term(term: Term, shapes: Values, x: Any, rows: int, dtype: Any) -> Block:
+    """The term with one component traced. `shapes` are the free values'."""
 
-    def cut(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((length, *leaf.shape[1:]), leaf.dtype) if leaf.shape[:1] == (rows,) else leaf
+    def traced_on(length: int) -> Traced:
+        def cut(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((length, *leaf.shape[1:]), leaf.dtype) if leaf.shape[:1] == (rows,) else leaf
 
-    source = Source.of(term.fn, f"term {term.label}", (jax.tree.map(cut, x),), term.resolve(shapes), dtype)
-    traced = _trace_once(source) if term.ready_made else Traced.of(source)
-    if len(traced.shape) > 2 or traced.shape[:1] not in [(), (length,)]:
-        raise ValueError(
-            f"term {term.label} returns shape {traced.shape}, but the last axis of y has {rows} points, so it must "
-            f"return ({rows},) or ({rows}, m). Check the lengths of x and y, and that data sets are rows of y"
-        )
-    return traced, traced.shape[1] if len(traced.shape) == 2 else 1
+        source = Source.of(term.fn, f"term {term.label}", (jax.tree.map(cut, x),), term.resolve(shapes), dtype)
+        traced = _trace_once(source) if term.ready_made else Traced.of(source)
+        if len(traced.shape) > 2 or traced.shape[:1] not in [(), (length,)]:
+            raise ValueError(
+                f"term {term.label} returns shape {traced.shape}, but the last axis of y has {rows} points, so it must "
+                f"return ({rows},) or ({rows}, m). Check the lengths of x and y, and that data sets are rows of y"
+            )
+        return traced
+
+    pointwise = term.pointwise
+    try:
+        traced = traced_on(_PIECE if pointwise and rows > _LONG else rows)
+    except (TypeError, ValueError):
+        # A function that holds an array with a value for each row cannot take the rows in pieces after all.
+        traced, pointwise = traced_on(rows), False
+    width = traced.shape[1] if len(traced.shape) == 2 else 1
+    fn = term.fn if term.ready_made else traced
+    return Block(term).replace(fn=fn, width=width, read=traced.reads_x, pointwise=pointwise)
 
 
 def trace_noise(noise: Noise, shapes: Values, x: Any, rows: int, dtype: Any) -> Noise:
@@ -119,20 +130,20 @@ def for_points(model: BoundModel, values: Values, inputs: Inputs, noise: bool) -
     def suited(part: Any, x: Any, values: Values) -> Any:
         if not isinstance(getattr(part, "fn", None), Traced):
             return part
-        return part.replace(fn=_suited(part.fn, x, part.resolve(values), part.pointwise))
+        return part.replace(fn=_suited(part.fn, x, part.resolve(values)))
 
     pairs = zip(model.blocks, inputs.terms, strict=True)
     blocks = tuple(suited(block, x, block.own(values, 0)) if block.size else block for block, x in pairs)
     return model.replace(blocks=blocks, noise=suited(model.noise, inputs.noise, values) if noise else model.noise)
 
 
-def _suited(traced: Traced, x: Any, params: dict[str, Any], pointwise: bool) -> Traced:
+def _suited(traced: Traced, x: Any, params: dict[str, Any]) -> Traced:
     """A trace has fixed shapes. For others the function is traced again, if it has not changed in the meantime.
 
     If it has, the old trace still serves for a function that takes each row on its own.
     """
     counts = traced.row_counts((x,), params)
-    if counts is not None and (counts[0] == counts[1] or pointwise):
+    if counts is not None and counts[0] == counts[1]:
         return traced
     if traced.is_current():
         return Traced.of(Source.of(traced.source.fn, traced.source.label, (x,), params, traced.source.dtype))

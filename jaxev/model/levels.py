@@ -15,7 +15,10 @@ class Levels:
     def __init__(self, labels: Any, user: str):
         self.user = user
         array, present = self._read(labels)
-        self.labels = np.unique(array[present])
+        try:
+            self.labels = np.unique(array[present])
+        except TypeError as error:
+            raise TypeError(f"{user} has labels of different types, such as text and numbers: use one") from error
 
     def _read(self, labels: Any) -> tuple[np.ndarray, np.ndarray]:
         if is_table(labels):
@@ -24,7 +27,7 @@ class Levels:
         array, present = np.ma.getdata(marked), ~np.ma.getmaskarray(marked)
         array = np.char.decode(array) if array.dtype.kind == "S" else array
         known = array[present]
-        present[present] = (known == known) & np.not_equal(known.astype(object), np.array(None))
+        present[present] = list(map(_is_label, known)) if known.dtype == object else known == known
         return array, present
 
     def codes(self, labels: Any) -> np.ndarray:
@@ -38,3 +41,9 @@ class Levels:
         codes = np.full(array.shape, np.nan)
         codes[present] = np.array([index[label] for label in found.tolist()], float)[which]
         return codes
+
+
+def _is_label(item: Any) -> bool:
+    """NaN is not equal to itself, and pandas' NA is neither equal nor unequal."""
+    same = item == item
+    return item is not None and isinstance(same, bool | np.bool_) and bool(same)

@@ -6,9 +6,15 @@ import numpy as np
 
 
 def masked(value: Any, name: str) -> np.ndarray:
-    """An array, masked where pandas has NA or where NumPy or astropy has a mask."""
+    """An array, masked where pandas has NA, where polars or Arrow has a null, or where NumPy or astropy has a mask."""
     if hasattr(value, "isna"):
-        return np.ma.masked_array(np.asarray(value), np.asarray(value.isna()))
+        missing = np.asarray(value.isna())
+        # NumPy makes floats of integers that have gaps, and long labels would lose their last digits.
+        exact = missing.ndim == 1 and missing.any() and getattr(value.dtype, "kind", "O") in "iuO"
+        return np.ma.masked_array(np.asarray(value.astype(object) if exact else value), missing)
+    if hasattr(value, "fill_null"):
+        exact = str(getattr(value, "dtype", None) or value.type).lower().startswith(("int", "uint"))
+        return np.ma.masked_array(np.asarray(value.fill_null(0) if exact else value), np.asarray(value.is_null()))
     if _has_mask(value):
         # astropy's `Masked` and `NDData` hold their mask beside the values, and NumPy does not look for it.
         return np.ma.masked_array(np.asarray(getattr(value, "unmasked", getattr(value, "data", value))), value.mask)

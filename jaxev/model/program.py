@@ -4,8 +4,12 @@ Whatever the function read from globals, closures, classes or helpers is in thos
 two equal programs compute the same thing, and compiled code is kept by program, never by the function's identity.
 """
 
+import hashlib
+import itertools
+import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +27,10 @@ _SPECIAL = {"erf", "erfc", "erf_inv", "lgamma", "digamma", "igamma", "igammac", 
 _GUARDED = _ARITHMETIC | _EXPONENTIAL | _CIRCULAR | _SPECIAL
 """The operations whose slope can be infinite or NaN at a point that the result does not depend on."""
 
+_JAX = str(Path(jax.__file__).parent)
+_OCCASION, _OCCASIONS = jax.make_user_context(), itertools.count()
+"""JAX remembers no trace from a context with another value."""
+
 
 class Step(NamedTuple):
     equation: JaxprEqn
@@ -30,7 +38,7 @@ class Step(NamedTuple):
     """Each is the number of a slot, or a `Literal`."""
     results: tuple[int, ...]
     nested: bool
-    """Whether it comes from within `jax.jit`, a loop or a custom derivative, whose traces JAX itself remembers."""
+    """Whether it comes from within `jax.jit`, a loop or a custom derivative."""
 
 
 class Program:
@@ -40,12 +48,14 @@ class Program:
         constants: The slot of each array that the function captured.
         result: The shape and type of what it returns.
         reads: Whether the result depends on each argument.
+        calls_back: Whether JAX may have supplied a part of the user's code from its memory of an earlier trace.
     """
 
     def __init__(self, closed: ClosedJaxpr, captured: list, nested: bool = False):
         """The values of the constants are appended to `captured`, and not kept."""
         self.steps: list[Step] = []
         self.constants: list[int] = []
+        self.calls_back = False
         self._slots = len(closed.in_avals)
         self.outputs = self._inline(closed, range(self._slots), captured, nested)
         self.types = [value.dtype for value in (*closed.in_avals, *captured)]
@@ -53,7 +63,8 @@ class Program:
         needed = self._prune()
         self.reads = tuple(slot in needed for slot in range(len(closed.in_avals)))
         shapes = tuple((value.shape, value.dtype) for value in (*closed.in_avals, *captured))
-        self._key = shapes, self.outline, tuple(map(_settings, self.steps))
+        steps = tuple((s.equation.primitive.name, *map(_operand_key, s.operands), _settings(s)) for s in self.steps)
+        self._key = shapes, steps, tuple(map(_operand_key, self.outputs))
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -62,11 +73,13 @@ class Program:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._key == other._key
 
+    def __repr__(self) -> str:
+        return f"Program{self._key}"
+
     @property
-    def outline(self) -> tuple:
-        """The operations and their operands, as plain values that mean the same in another process."""
-        steps = ((step.equation.primitive.name, *map(_operand_key, step.operands)) for step in self.steps)
-        return *steps, tuple(map(_operand_key, self.outputs))
+    def outline(self) -> str:
+        """A digest that is the same in another process with the same JAX."""
+        return hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", repr(self)).encode()).hexdigest()
 
     def _new_slots(self, count: int) -> tuple[int, ...]:
         self._slots += count
@@ -83,6 +96,7 @@ class Program:
 
         for equation in jaxpr.eqns:
             results: Sequence
+            self.calls_back |= _calls_back(equation)
             if equation.primitive.name == "jit":
                 results = self._inline(equation.params["jaxpr"], find(equation.invars), captured, nested=True)
             else:
@@ -119,11 +133,27 @@ class Program:
 
 def record(fn: Callable[..., Any], arguments: Sequence[jax.ShapeDtypeStruct]) -> tuple[Program, tuple]:
     """Trace the function afresh. Returns its program, and the arrays that it captured."""
-    captured: list = []
-    # JAX remembers the traces of a function that it has seen, so it is given a new one. Nothing is compiled.
-    with jax.log_compiles(False):
-        program = Program(jax.make_jaxpr(lambda *values: fn(*values))(*arguments), captured)
-    return program, tuple(captured)
+
+    def trace() -> tuple[Program, tuple]:
+        captured: list = []
+        # JAX remembers the traces of a function that it has seen, so it is given a new one. Nothing is compiled.
+        with jax.log_compiles(False):
+            return Program(jax.make_jaxpr(lambda *values: fn(*values))(*arguments), captured), tuple(captured)
+
+    program, captured = trace()
+    if not program.calls_back:
+        return program, captured
+    # This traces all of jax.numpy's own functions again too, which takes several times as long.
+    with _OCCASION(next(_OCCASIONS)):
+        return trace()
+
+
+def _calls_back(equation: JaxprEqn) -> bool:
+    """Whether it is a loop, a branch or a `jax.jit` that may hold a function of the user's."""
+    name, params = equation.primitive.name, equation.params
+    if name == "jit":
+        return "piecewise" in params["name"] or _JAX not in params["jaxpr"].jaxpr.debug_info.func_src_info
+    return name in ("scan", "while", "cond", "checkpoint", "remat", "remat2")
 
 
 def contents(array: Any) -> Hashable:

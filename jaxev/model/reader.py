@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxev.model.arrays import Encoder, row_count
-from jaxev.model.tables import matched
+from jaxev.model.tables import matched, units_of
 
 
 class Inputs(NamedTuple):
@@ -27,9 +27,15 @@ class Reader:
     """The label of each term that needs exactly one column."""
     columns: tuple | None = None
     """The names in the fitted table."""
+    units: Any = None
+    """Those of the fitted x, by column."""
 
     def __call__(self, x: Any, batch: tuple[int, ...] = ()) -> Inputs:
         x = matched(x, self.columns)
+        for name, unit in units_of(x).items() if self.units else ():
+            if self.units.get(name, unit) != unit:
+                label = "x" if name is None else f"x[{name!r}]"
+                raise ValueError(f"{label} is in {unit}, but the fitted one was in {self.units[name]}: convert it")
         return self.checked(Inputs(tuple(encode(x) for encode in self.terms), self.noise(x)), batch)
 
     def checked(self, inputs: Inputs, batch: tuple[int, ...]) -> Inputs:

@@ -31,25 +31,44 @@ def is_table(x: Any) -> bool:
     return isinstance(x, Mapping) or hasattr(x, "columns")
 
 
+def is_pandas(value: Any) -> bool:
+    return hasattr(type(value), "iloc") and hasattr(type(value), "isna")
+
+
 def column_names(table: Any) -> tuple[Hashable, ...]:
     return table.names if isinstance(table, Columns) else tuple(table.keys())
 
 
 def as_table(x: Any) -> Any:
     """A table of polars, Arrow, astropy or FITS, or a structured array, as a dict. Anything else is left as it is."""
-    names = getattr(x, "colnames", None) or getattr(getattr(x, "dtype", None), "names", None)
-    if isinstance(names, list | tuple):
-        return {name: x[name] for name in names}
-    if not hasattr(type(x), "columns") or hasattr(type(x), "iloc"):
+    if is_pandas(x) or isinstance(x, Mapping):
+        return x
+    if hasattr(type(x), "colnames"):
+        return {name: x[name] for name in x.colnames}
+    if hasattr(type(x), "column_names"):
+        return {name: masked(x[name], name) for name in x.column_names}
+    if names := getattr(getattr(x, "dtype", None), "names", None):
+        nulls = {column.name: column.null for column in getattr(x, "columns", ()) if column.null is not None}
+        return {name: np.ma.masked_equal(x[name], nulls[name]) if name in nulls else x[name] for name in names}
+    if not hasattr(type(x), "columns"):
         return x
     import narwhals
 
     frame = narwhals.from_native(x)
     frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
-    return {
-        column.name: np.ma.masked_array(column.to_numpy(), column.is_null().to_numpy())
-        for column in frame.iter_columns()
-    }
+    return {column.name: masked(column.to_native(), column.name) for column in frame.iter_columns()}
+
+
+def unit_of(value: Any) -> str | None:
+    """That of an astropy or Pint quantity or column, or in xarray's attribute. Arrays do not keep it."""
+    unit = None if is_table(value) or is_pandas(value) else getattr(value, "unit", getattr(value, "units", None))
+    return None if unit is None or np.ndim(unit) else str(unit)
+
+
+def units_of(x: Any) -> dict[Hashable, str]:
+    """By column, for the columns that have one; under None if x is no table."""
+    columns = x.items() if isinstance(x, Mapping) else [(None, x)]
+    return {name: unit for name, column in columns if (unit := unit_of(column))}
 
 
 def matched(x: Any, names: tuple[Hashable, ...] | None) -> Any:
@@ -57,8 +76,9 @@ def matched(x: Any, names: tuple[Hashable, ...] | None) -> Any:
     x = as_table(x)
     if names is None or not is_table(x):
         return x
-    coords = getattr(x, "coords", {})
-    return Columns({name: x[name] for name in names if name in x}, names, {**coords, **x})
+    given = {name: np.atleast_1d(column) if np.isscalar(column) else column for name, column in x.items()}
+    coords = x.coords if hasattr(type(x), "coords") or isinstance(x, Columns) else {}
+    return Columns({name: given[name] for name in names if name in given}, names, {**coords, **given})
 
 
 def without_rows(x: Any, used: np.ndarray) -> Any:

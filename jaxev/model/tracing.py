@@ -43,6 +43,12 @@ class Source(NamedTuple):
         leaves, structure = jax.tree.flatten((args, kwargs))
         return cls(fn, label, structure, tuple(map(described, leaves)))
 
+    def __reduce__(self) -> tuple:
+        """Another JAX cannot read this one's `ShapeDtypeStruct`."""
+        shapes = {i: (leaf.shape, leaf.dtype) for i, leaf in enumerate(self.leaves) if _is_shape(leaf)}
+        others = [None if i in shapes else leaf for i, leaf in enumerate(self.leaves)]
+        return _unpickled_source, (self.fn, self.label, self.structure, others, shapes)
+
     @property
     def dtype(self) -> Any:
         """Of its floating-point arguments."""
@@ -74,6 +80,11 @@ class Source(NamedTuple):
             ) from error
 
 
+def _unpickled_source(fn: Callable, label: str, structure: Any, others: list, shapes: dict[int, tuple]) -> Source:
+    leaves = (jax.ShapeDtypeStruct(*shapes[i]) if i in shapes else leaf for i, leaf in enumerate(others))
+    return Source(fn, label, structure, tuple(leaves))
+
+
 def _is_shape(leaf: Any) -> bool:
     return isinstance(leaf, jax.ShapeDtypeStruct)
 
@@ -81,7 +92,7 @@ def _is_shape(leaf: Any) -> bool:
 class _Stored(NamedTuple):
     """What a pickle holds of a program, which cannot be pickled itself."""
 
-    outline: tuple
+    outline: str
     jax_version: str
 
 
@@ -176,6 +187,8 @@ class Traced:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Array:
         """Another number of rows is taken in pieces of the traced length, which suits only a pointwise function."""
+        if isinstance(self.recording.program, _Stored):
+            return self.restored()(*args, **kwargs)
         given, counts = dict(jax.tree.leaves_with_path((args, kwargs))), self.row_counts(args, kwargs)
         if counts is None:
             raise ValueError(f"x does not have the form that {self.source.label} was fitted with")
@@ -218,7 +231,7 @@ class Sealed:
         self.traced = replace(traced, constants=constants)
 
     def __call__(self, *args: Any) -> Array:
-        return self.traced.restored()(*args)
+        return self.traced(*args)
 
     def __hash__(self) -> int:
         return hash(self.traced.recording)

@@ -18,6 +18,12 @@ from jaxev.noise.gaussian import Noise, noise_level
 _OFF_GRID = 1e-3
 """Times that are this close to a grid, in steps, are on it."""
 
+_SHORTEST_STEP, _LONGEST_STEP = 2e-3, 1e9
+"""Between these steps, a correlation over one of them is a float over a lag of 1 too."""
+
+_NARROWEST = 1e-9
+"""The least range of a free correlation over a step."""
+
 _SPARSEST = 8
 """Times count as a grid with gaps while the median gap is at most this many steps."""
 
@@ -31,23 +37,28 @@ class AR1(Noise):
     Args:
         rho: Free by default. It can be negative only if the times lie on a regular grid, and its sign is then that of
             the correlation between neighbours.
-        lag: The time over which the correlation is ρ.
+        lag: The time over which the correlation is ρ. It is 1 by default; but if `rho` is not given and the typical
+            step is under 0.002 or over 10⁹, where ρ would round to 0 or to 1, it is that step.
         rows: That the rows are in time order although x is not sorted. Without it or `on`, such an x is refused.
     """
 
     scales = ("sigma",)
     levelled = True
     correlated = True
-    lag, rows = 1.0, False
+    lag: Any = 1.0
+    rows = False
     regular: Any = False
     """Once it has met the data: whether their times are whole steps apart."""
 
-    def __init__(self, rho: Any = None, sigma: Any = None, *, on: Selector = None, lag: float = 1, rows: bool = False):
+    def __init__(
+        self, rho: Any = None, sigma: Any = None, *, on: Selector = None, lag: float | None = None, rows: bool = False
+    ):
         if isinstance(rho, int | float) and not -1 < rho < 1:
             raise ValueError(f"rho must lie strictly between -1 and 1, not at {rho}")
-        if not 0 < lag < np.inf or (on is None and lag != 1) or (on is not None and rows):
+        if (lag is not None and (on is None or not 0 < lag < np.inf)) or (on is not None and rows):
             raise ValueError("lag must be a positive time, and needs on=; rows=True excludes on=")
-        self.on, self.lag, self.rows = on, float(lag), rows
+        self.on, self.rows = on, rows
+        self.lag = float(lag) if lag is not None else None if rho is None else 1.0
         rho = float(rho) if isinstance(rho, int) else rho
         self.set_params(rho=Free(-1, 1) if rho is None else rho, sigma=noise_level(sigma))
 
@@ -56,16 +67,31 @@ class AR1(Noise):
         if self.on is None:
             return self, RowNumbers(x)
         clock = Clock.of(self.on, x)
-        step, rho = clock.step / self.lag, self.params["rho"]
+        lag = self.lag
+        if lag is None:
+            representable = (clock.step >= _SHORTEST_STEP) & (clock.step <= _LONGEST_STEP)
+            lag = array_library(clock.step).where(representable, 1.0, clock.step)[()]
+        step, rho = clock.step / lag, self.params["rho"]
         if not isinstance(rho, Free):
             if clock.regular is False:
-                return self, Clock(self.on, 0.0, self.lag, False)
+                return self, Clock(self.on, 0.0, lag, False)
             return self.replace(params={**self.params, "rho": signed_power(rho, step)}, regular=clock.regular), clock
         if clock.regular is False and np.any(rho.low < 0):
             if np.any(rho.high <= 0):
                 raise ValueError(f"a negative rho needs times on a regular grid, which those of x[{self.on!r}] are not")
             rho = Free(0, rho.high, init=rho.init, prior=rho.prior)
-        return self.replace(params={**self.params, "rho": rho}, step=step, regular=clock.regular), clock
+        if np.isscalar(step) and np.any(signed_power(rho.high, step) - signed_power(rho.low, step) < _NARROWEST):
+            raise ValueError(
+                f"the bounds of rho are over a lag of {lag:g}, and leave it no range over the step of {clock.step:g} "
+                "between the times: pass lag=, with the time that you mean"
+            )
+        return self.replace(params={**self.params, "rho": rho}, lag=lag, step=step, regular=clock.regular), clock
+
+    def lower_limits(self, x: Any, present: Array) -> dict[str, Array]:
+        """If all the lags of a data set are even, ρ and −ρ fit it alike, and the positive one is meant."""
+        times = jnp.arange(len(present)) if x is None else x
+        lags = jnp.round(times - times[jnp.argmax(present)])
+        return {"rho": jnp.where(jnp.any(present & (lags % 2 == 1)), -1.0, 0.0)}
 
     def covariance(self, values: Values, first: Any, second: Any) -> Array:
         rho, lag = self.resolve(values)["rho"], jnp.abs(first[0] - second[0])
@@ -153,20 +179,22 @@ def _one_column(x: Any) -> np.ndarray | None:
     return None if values is None or isinstance(values, jax.core.Tracer) else np.asarray(values)
 
 
-def require_time_order(x: Any, axes: list[Any], batch: tuple[int, ...]) -> None:
+def require_time_order(x: Any, read: list[Any], batch: tuple[int, ...]) -> None:
     """Refuse to take rows as time if x looks like times out of order.
 
-    That is so if x is one unsorted column; or if a term reads one, among `axes`, and no column of the table is sorted.
+    That is so if a column that is `read`, or the only one, is not sorted: unless another column is, and this one is
+    not an even grid, so that it is a covariate.
     """
-    whole = _one_column(x)
+    whole, witnesses = _one_column(x), []
     if whole is not None and whole.shape[len(batch) + 1 :] in [(), (1,)] and whole.ndim > len(batch):
-        axes, witnesses = [whole.reshape(whole.shape[: len(batch) + 1])], []
+        read = [whole.reshape(whole.shape[: len(batch) + 1])]
     elif is_table(x):
         witnesses = [np.asarray(column) for _, column in x.items() if not isinstance(column, jax.core.Tracer)]
-    else:
-        witnesses = [] if whole is None else list(np.moveaxis(whole, -1, 0))
-    unsorted = any(not isinstance(axis, jax.core.Tracer) and not _is_sorted(np.asarray(axis)) for axis in axes)
-    if unsorted and not any(_orders_rows(column) for column in witnesses):
+    elif whole is not None:
+        witnesses = list(np.moveaxis(whole, -1, 0))
+    columns = [column for column in map(_one_column, read) if column is not None and column.ndim == len(batch) + 1]
+    unsorted = [column for column in columns if not _is_sorted(column)]
+    if unsorted and (any(map(_is_even_grid, unsorted)) or not any(map(_orders_rows, witnesses))):
         raise ValueError(
             "AR1 takes the rows to be in time order, but x is not sorted. Sort the rows, or name the times with "
             "AR1(on=...); or pass AR1(rows=True) if the rows are in time order and x is not time"
@@ -178,6 +206,13 @@ def _is_sorted(values: np.ndarray) -> bool:
     rising = ~np.any(values < np.fmax.accumulate(values, axis=-1), axis=-1)
     falling = ~np.any(values > np.fmin.accumulate(values, axis=-1), axis=-1)
     return bool(np.all(rising | falling))
+
+
+def _is_even_grid(values: np.ndarray) -> bool:
+    """Whether the values are distinct, and most lie equally far apart once they are sorted."""
+    gaps = np.diff(np.sort(values, axis=-1), axis=-1)
+    gaps = gaps[np.isfinite(gaps)]
+    return bool(np.all(gaps > 0) and np.mean(gaps < (1 + _OFF_GRID) * gaps.min()) > 0.5)
 
 
 def _orders_rows(column: np.ndarray) -> bool:

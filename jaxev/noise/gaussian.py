@@ -50,6 +50,10 @@ class Noise(Part):
         """The shape of a free parameter, where the model decides it."""
         return () if keyword in self.scales else None
 
+    def lower_limits(self, x: Any, present: Array) -> dict[str, Array]:
+        """For free parameters whose range one data set narrows: the least value, by name."""
+        return {}
+
     def level(self, values: Values) -> Any:
         return self.resolve(values)["sigma"] if self.levelled else 1.0
 
@@ -127,7 +131,7 @@ class Jitter(Noise):
     def deviation(self, values: Values, x: Any, yerr: Array | None) -> Array:
         variance = self.resolve(values)["jitter"]
         if self.labels is not None:
-            variance = jnp.broadcast_to(variance, self.labels)[x.astype(int)]
+            variance = jnp.broadcast_to(variance, self.labels)[x.astype(int)] + 0 * x  # NaN where the label is missing.
         return jnp.sqrt(variance if yerr is None else variance + yerr**2)
 
 

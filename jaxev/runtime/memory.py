@@ -9,6 +9,9 @@ import jax
 _CHECKED = 2**26
 """Smaller amounts are granted without a look at the machine."""
 
+_USABLE = 0.75
+"""The share of the memory that one call may plan to take. Python, JAX and the data need the rest."""
+
 
 def require_memory(needed: float, purpose: str, remedy: str, *, on_device: bool = False) -> None:
     """`needed` is in bytes: of the host's memory, or with `on_device` of an accelerator's if there is one."""
@@ -16,9 +19,10 @@ def require_memory(needed: float, purpose: str, remedy: str, *, on_device: bool 
         return
     available = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") if on_device else None
     available = available or host_memory()
-    if needed > available:
+    if needed > _USABLE * available:
         raise MemoryError(
-            f"{purpose} needs about {_gigabytes(needed)} of memory, but there is {_gigabytes(available)}. {remedy}"
+            f"{purpose} needs about {_gigabytes(needed)} of memory, but there is {_gigabytes(available)} in all. "
+            f"{remedy}"
         )
 
 

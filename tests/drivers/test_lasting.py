@@ -1,9 +1,11 @@
 """A result does not change, whatever happens to the caller's arrays and globals; and stored ones open."""
 
 import pickle
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from stored import results
 
-from jaxev import Model, Term, compare, fit, noise, sample, terms
+from jaxev import FitWarning, Free, Model, Term, compare, fit, noise, sample, terms
 from jaxev.drivers import borrowed
 
 X = np.linspace(0, 10, 20)
@@ -33,6 +35,28 @@ def test_a_changed_global_does_not_reach_a_result(points, monkeypatch):
     assert_allclose(result.predict(new).mean, result.theta * np.exp(-new / 2))
     with pytest.raises(RuntimeError, match=r"'decay'.* has changed"):
         pickle.loads(stored).predict(new)
+
+
+def raised(x):
+    return x**SETTINGS.power
+
+
+def test_a_pickle_notices_a_changed_integer(monkeypatch):
+    monkeypatch.setattr(SETTINGS, "power", 2, raising=False)
+    stored = pickle.dumps(fit(Model(Term(raised)), X, Y))
+    SETTINGS.power = 3
+    with pytest.raises(RuntimeError, match="has changed"):
+        pickle.loads(stored).predict(X)
+
+
+def test_intervals_outlive_a_closed_file(tmp_path):
+    model = Model(terms.polynomial(1), noise=noise.AR1(Free(0, 1, init=0.5)))
+    y = np.random.default_rng(0).normal(size=(2, 20)).cumsum(axis=1) + np.random.default_rng(1).normal(size=(2, 20))
+    with warnings.catch_warnings(action="ignore", category=FitWarning), h5py.File(tmp_path / "y.h5", "w") as file:
+        result, expected = fit(model, X, file.create_dataset("y", data=y)), fit(model, X, y)
+    assert_allclose(result[1].interval()["theta"], expected[1].interval()["theta"])
+    with pytest.raises(ValueError, match="still open"):
+        result.predict(X)
 
 
 def test_a_changed_convolution_serves_only_its_own_length():

@@ -42,7 +42,8 @@ def test_the_memory_and_the_way_round_are_named(call, remedy):
         (lambda: terms.decays(count=10**9, lifetime=Free(1, 2)), "above 1000"),
         (lambda: fit(Model(terms.decays(count=100, lifetime=Free(1, 2))), LONG[:999], LONG[:999]), "at most 64"),
         (lambda: terms.polynomial(10**6), "above 100"),
-        (lambda: terms.splines(4001), "above 4000"),
+        (lambda: terms.splines(2001), "above 2000"),
+        (lambda: sample(LINE, X, Y, draws=2 * 10**6), "above 1,000,000"),
         (lambda: evidence(LINE, X, Y, tolerance=1e-9), "at least 1e-05"),
     ],
 )

@@ -33,6 +33,7 @@ HOLDERS = {
     "pandas": lambda columns, _: pd.DataFrame(columns),
     "polars": lambda columns, _: pl.DataFrame(columns),
     "arrow": lambda columns, _: pa.table(columns),
+    "batch": lambda columns, _: pa.record_batch(columns),
     "astropy": lambda columns, _: astropy.table.Table(columns),
     "fits": from_fits,
     "records": lambda columns, _: np.rec.fromarrays(list(columns.values()), names=list(columns)),
@@ -77,8 +78,9 @@ def test_a_mask_leaves_the_point_out(masked):
     assert np.ravel(result.theta)[0] == pytest.approx(Y[~MASK].mean())
 
 
-def test_the_columns_of_any_table_are_data_sets():
-    result = fit(Model(terms.constant()), None, pl.DataFrame({"first": Y, "second": 2 * Y}))
+@pytest.mark.parametrize("holder", ["pandas", "polars", "arrow", "batch", "astropy", "fits", "records"])
+def test_the_columns_of_any_table_are_data_sets(holder, tmp_path):
+    result = fit(Model(terms.constant()), None, HOLDERS[holder]({"first": Y, "second": 2 * Y}, tmp_path))
     assert result["second"].theta[0] == pytest.approx(2 * Y.mean())
 
 
@@ -116,6 +118,35 @@ def test_a_missing_label_is_no_group(labels):
     assert_allclose(fit(Model(terms.groups()), labels, [1, 5, np.nan, 2, 7]).theta, [1.5, 6])
     with pytest.warns(FitWarning, match="x is missing"):
         fit(Model(terms.groups()), labels, [1, 5, 100, 2, 7])
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda v: pd.Series(v, dtype="Int64"), pd.Categorical, pl.Series, pa.array, lambda v: [*v[:-1], pd.NA]]
+)
+def test_long_whole_numbers_stay_distinct_beside_a_missing_one(holder):
+    labels = holder([*(5853498713190525696 + np.arange(4) % 2).tolist(), None])
+    result = fit(Model(terms.groups()), labels, [1, 5, 2, 7, np.nan])
+    assert_allclose(result.predict(labels).mean, [1.5, 6, 1.5, 6, np.nan])
+
+
+def test_one_point_is_a_row():
+    result = fit(Model(terms.linear()), pd.DataFrame(COLUMNS)[["a", "b"]], Y)
+    assert result.predict({"b": 5.0, "a": 1.0}).mean == pytest.approx([result.theta @ [1, 5]])
+    with pytest.raises(ValueError, match="a row for each point"):
+        result.predict([1.0, 5.0])
+
+
+def test_the_null_of_a_fits_table_is_missing():
+    column = astropy.io.fits.Column("n", "J", null=-99, array=np.where(MASK, -99, np.arange(12)))
+    with pytest.warns(FitWarning, match="x is missing"):
+        fit(Model(terms.linear()), astropy.io.fits.BinTableHDU.from_columns([column]).data, Y)
+
+
+def test_new_points_must_be_in_the_fitted_unit():
+    result = fit(Model(terms.linear()), COLUMNS["a"] * astropy.units.nm, Y)
+    assert result.predict([2.0] * astropy.units.nm).mean == pytest.approx(2 * result.theta)
+    with pytest.raises(ValueError, match="x is in um, but the fitted one was in nm"):
+        result.predict([2.0] * astropy.units.um)
 
 
 def test_arviz_reads_the_draws():

@@ -1,7 +1,6 @@
 """Variable projection and reverse-mode differentiation give the same point, in every field."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose

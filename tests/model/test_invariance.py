@@ -148,7 +148,9 @@ def test_estimates_errors_and_predictions(name):
         for key, value in plain.params.items():
             assert_allclose(axis.plain(key, result.params[key]), value, atol=tolerance * np.max(plain.stderr[key]))
             assert_allclose(axis.plain(key, result.stderr[key], error=True), plain.stderr[key], rtol=tolerance)
-        assert_allclose(result.predict(axis.between)[:2], expected[:2], rtol=tolerance, atol=tolerance * expected.std.min())
+        assert_allclose(
+            result.predict(axis.between)[:2], expected[:2], rtol=tolerance, atol=tolerance * expected.std.min()
+        )
         # The determinant of a fixed flat column has its units, so the cost may depend on those of x alone.
         assert axis.origin or result.cost == pytest.approx(plain.cost, abs=tolerance**2 + 1e-6)
 

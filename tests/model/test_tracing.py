@@ -75,6 +75,36 @@ def test_a_helper_a_class_attribute_an_integer_and_a_jitted_function(monkeypatch
     check(2 * (X + 1) ** 2 * weights)
 
 
+def multiply(x, _=None):
+    return x * POWER, None
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda x: jax.lax.scan(multiply, x, length=1)[0],
+        lambda x: jax.lax.cond(x[0] > 0, multiply, multiply, x)[0],
+        lambda x: jax.checkpoint(multiply)(x)[0],
+        lambda x: jax.jit(multiply)(x)[0],
+        lambda x: jnp.piecewise(x, [x > 0], [times_power, times_power]),
+    ],
+)
+def test_a_helper_whose_trace_jax_remembers(wrapped, monkeypatch):
+    for value in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "POWER", value)
+        assert cost(Model(Term(wrapped)), {}, X, Y) == pytest.approx(neg_log_area(X * value, Y))
+
+
+def times_power(x):
+    return x * POWER
+
+
+def test_a_long_pointwise_function_may_hold_a_value_for_each_row():
+    x, weights = np.linspace(1, 2, 9000), np.linspace(2, 5, 9000)
+    for term in (Term(lambda x, w: x * w, w=weights, pointwise=True), Term(lambda x: x * (3 * x - 1), pointwise=True)):
+        assert cost(Model(term), {}, x, np.sin(x)) == pytest.approx(neg_log_area(x * weights, np.sin(x)))
+
+
 def test_kernels_priors_and_the_methods_of_a_subclass():
     settings = SimpleNamespace(variance=1.0)
 

@@ -6,7 +6,7 @@ import scipy.optimize
 import scipy.stats
 from numpy.testing import assert_allclose
 
-from jaxev import Model, cost, fit, simulate, terms
+from jaxev import Free, Model, cost, fit, simulate, terms
 from jaxev.noise import AR1
 
 RNG = np.random.default_rng(0)
@@ -43,6 +43,23 @@ def test_the_unit_and_the_origin_of_time_do_not_matter(times, rho):
             assert cost(model, result.params, x, y) == pytest.approx(result.cost)
 
 
+def test_a_short_step_becomes_the_lag():
+    y = np.linalg.cholesky(correlation(GRID, 0.5)) @ np.random.default_rng(1).normal(size=80)
+    model = Model(noise=AR1(sigma=1, on="t"))
+    result = fit(model, {"t": GRID / 1440}, y)
+    assert result.params["rho"] == pytest.approx(fit(model, {"t": GRID}, y).params["rho"])
+    assert cost(model, result.params, {"t": GRID / 1440}, y) == pytest.approx(result.cost)
+    with pytest.raises(ValueError, match="pass lag="):
+        fit(Model(noise=AR1(Free(0, 0.99), on="t")), {"t": GRID * 86400}, y)
+
+
+def test_a_series_with_only_even_lags_gets_the_positive_correlation():
+    model = Model(noise=AR1(sigma=1))
+    y = simulate(model, np.arange(80), {"rho": 0.8}, trials=8)
+    y[4:, ::2] = np.nan
+    assert np.all(fit(model, None, y).params["rho"] > 0.5)
+
+
 def test_a_simulation_takes_rho_over_the_lag():
     y = simulate(Model(noise=AR1(on="t")), {"t": 3.0 * np.arange(2)}, {"rho": 0.8, "sigma": 1}, trials=20000)
     assert np.corrcoef(y.T)[0, 1] == pytest.approx(0.8**3, abs=0.02)
@@ -50,9 +67,14 @@ def test_a_simulation_takes_rho_over_the_lag():
 
 def test_rows_out_of_time_order_are_refused():
     times, y = RNG.permutation(GRID), RNG.normal(size=80)
-    for x, on in [(times, None), ({"t": times, "other": y}, "t"), (np.column_stack([times, y]), 0)]:
+    for x, on in [
+        (times, None),
+        ({"t": times, "id": np.arange(80)}, "t"),
+        ({"t": times, "other": y}, "t"),
+        (np.column_stack([times, y]), 0),
+    ]:
         with pytest.raises(ValueError, match="not sorted"):
             fit(Model(terms.polynomial(1, on=on), noise=AR1()), x, y)
-    declared = cost(Model(terms.polynomial(1), noise=AR1(rows=True)), {"rho": 0.5}, times, y)
-    beside_time = cost(Model(terms.polynomial(1, on="u"), noise=AR1()), {"rho": 0.5}, {"t": GRID, "u": times}, y)
+    declared = cost(Model(terms.polynomial(1), noise=AR1(rows=True)), {"rho": 0.5}, y**2, y)
+    beside_time = cost(Model(terms.polynomial(1, on="u"), noise=AR1()), {"rho": 0.5}, {"t": GRID, "u": y**2}, y)
     assert declared == beside_time
