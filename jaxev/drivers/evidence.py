@@ -45,7 +45,11 @@ MESSAGES = {
 _CAUSES = {
     Cause.EXACT: "The model fits exactly, so the integral over the noise level diverges. Fix sigma, or bound it.",
     Cause.DEPENDENT_COLUMN: (
-        "The integral has no value, since the columns are dependent or out of range at the mode. fit names the column."
+        "The integral has no value, since a column is zero or a combination of others at the mode. fit names it."
+    ),
+    Cause.HUGE_COLUMN: (
+        "A column underflows or overflows near the mode: its square leaves the range of a float. Measure x from an "
+        "origin near the data, or rescale the function."
     ),
     Cause.NO_MODE: "The integral has no value, since θ has no finite mode (separation). Give it a Gaussian prior.",
     Cause.POLE: (

@@ -9,6 +9,7 @@ from jaxev.drivers.origins import Origins
 from jaxev.drivers.stages import Stage, lanes
 from jaxev.inference.estimate import Estimate
 from jaxev.inference.satterthwaite import satterthwaite_dof
+from jaxev.inference.status import Status
 from jaxev.model.bound import BoundModel
 from jaxev.model.layout import Role
 from jaxev.model.problem import Problem
@@ -97,12 +98,14 @@ def parameter_ends(model: BoundModel, estimate: Estimate, factors: np.ndarray, l
         values[:, -1] *= estimate.inflation
         errors[:, -1] *= estimate.inflation
 
-    reach = factors * errors
+    reach, units = factors * errors, estimate.units[:, variances]
     ends = np.where(logs, values * np.exp(_SIDES * reach / values), _away_from_bounds(values, reach, bounds))
-    ends[..., variances] = _chi_square_ends(*(part[:, variances] for part in (values, errors, estimate.units)), level)
+    ends[..., variances] = _chi_square_ends(values[:, variances], errors[:, variances], units, level)
     if model.noise.correlated and model.noise.levelled and model.concentrated and "rho" in model.layout.slices:
-        # σ² is the innovations' variance over 1 − ρ², so its reciprocal is what is linear in ρ.
+        # σ² is the innovations' variance over 1 − ρ², so its reciprocal is what is linear in ρ. As ρ
+        # comes to a bound, it says nothing.
         ends[..., -1] = values[:, -1] / np.maximum(1 - _SIDES[..., 0] * reach[:, -1] / values[:, -1], 0)
+        ends[:, estimate.status == Status.AT_BOUND, -1] = [[0], [np.inf]]
     ends = np.clip(ends, *bounds)
     ends[..., _is_scale(model)] **= 0.5
     return ends

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -21,9 +22,15 @@ def log_labellings(model: Model) -> float:
         # The components of terms that share all their parameters move together, and are one set.
         if own and (term.count is None or not own & seen) and not own <= seen:
             for bounds in _bounds_of_components(term):
-                counts[term.fn, repr(term.on), _described(term.prior), _described(term), bounds] += 1
+                counts[_function(term.fn), repr(term.on), _described(term.prior), _described(term), bounds] += 1
         seen |= own
     return sum(math.lgamma(count + 1) for count in counts.values())
+
+
+def _function(fn: Any) -> Hashable:
+    """Lambdas that one line of code made are the same function, unless they hold values of their own."""
+    plain = isinstance(fn, FunctionType) and not (fn.__closure__ or fn.__defaults__ or fn.__kwdefaults__)
+    return fn.__code__ if plain else fn
 
 
 def _bounds_of_components(term: Term) -> list[tuple]:

@@ -48,8 +48,13 @@ _MESSAGES = {
         "fewer components, or bounds that separate them."
     ),
     Cause.NO_EFFECT: (
-        "The parameter {name} has no effect on the fit at this point, so it has no error bar. Its component may be "
-        "absent, or θ may absorb it, as it does an amplitude inside a function. Fix the parameter or remove it."
+        "The parameter {name} has no effect near this value, so it has no error bar. If θ absorbs it, as it does an "
+        "amplitude inside a function, remove it; if it is the position of a hard step, smooth that; and if it "
+        "started where the function is symmetric, such as at 0, start elsewhere."
+    ),
+    Cause.ERROR_OVERFLOW: (
+        "The variance of {name} is beyond the range of a float. Measure x from an origin near the data, or rescale "
+        "the function or y."
     ),
     Cause.CONFOUNDED: "The parameter {name} has no effect that other parameters cannot undo. Fix one of them.",
     Cause.AMPLITUDE_OVERFLOW: (
@@ -69,12 +74,12 @@ _MESSAGES = {
         "gives positive standard deviations, or a positive definite covariance, there."
     ),
     Cause.SLOPE_NOT_FINITE: (
-        "The model is finite, but its derivative in {name} is not. Inside a loop, a branch or a custom derivative, "
-        "guard the argument of a root, a power or a logarithm with jnp.where."
+        "The model is finite, but its derivative in {name} is not. Check any custom derivative, and any "
+        "matrix decomposition whose values are repeated."
     ),
     Cause.AT_AN_EDGE: (
         "The cost was still falling along {name} where the model or its derivative stops being finite. Bound the "
-        "parameter to where the function is defined, or rewrite the function so that it does not overflow."
+        "parameter to where both are defined, or rewrite the function so that they are."
     ),
     Cause.STALLED: (
         "No step lowers the cost, although its slope in {name} is not zero. The function may jump there, or its "
@@ -142,6 +147,8 @@ def _message(data: Data, cause: Cause, culprit: int, weak: bool) -> str:
     columns = [f"theta[{i}] (term {label!r})" for i, label in enumerate(data.column_labels)]
     labels = [repr(label) for parameter in model.layout.parameters for label in parameter.labels]
     name = [*columns, *labels, "'sigma'"][culprit]
+    if cause is Cause.NO_EFFECT and weak:
+        return f"The parameter {name} has no effect, since its component is absent. Drop that, or fix the parameter."
     if cause.status is not Status.AT_BOUND:
         return _MESSAGES[cause].format(name=name)
     side = "lower" if cause is Cause.LOWER_BOUND else "upper"
@@ -172,19 +179,24 @@ def _bound_advice(model: BoundModel, entry: int, side: str, weak: bool) -> str:
 
 
 def _is_weak(model: BoundModel, estimate: Estimate, failed: np.ndarray) -> np.ndarray:
-    """For the data sets on a bound: whether that parameter, or its component, is hardly determined."""
+    """For a parameter without effect, whether its component may be noise; for one on a bound, also if it is vague."""
     weak = np.zeros(len(failed), bool)
-    entries = np.where(estimate.status[failed] == Status.AT_BOUND, estimate.culprit[failed] - model.size, -1)
+    on_bound = estimate.status[failed] == Status.AT_BOUND
+    entries = np.where(
+        on_bound | (estimate.cause[failed] == Cause.NO_EFFECT), estimate.culprit[failed] - model.size, -1
+    )
     for entry in np.unique(entries[entries >= 0]):
         parameter, chosen = _parameter_at(model, entry), failed[entries == entry]
         if parameter is None or parameter.role is Role.SCALE or not estimate.params_cov.shape[1]:
             continue
         value, span = np.abs(estimate.params[chosen, entry]), model.high[entry] - model.low[entry]
         scale = value if parameter.log else np.minimum(np.where(value > 0, value, span), span)
-        vague = ~(np.abs(estimate.params_cov[chosen, entry, entry]) ** 0.5 < _VAGUE * scale)
+        vague = on_bound[entries == entry] & ~(
+            np.abs(estimate.params_cov[chosen, entry, entry]) ** 0.5 < _VAGUE * scale
+        )
         if parameter.role is Role.BASIS and (columns := _own_columns(model, parameter, entry)).size:
             errors = np.linalg.norm(estimate.root[chosen][:, columns], axis=-1)
-            vague |= np.all(np.abs(estimate.theta[chosen][:, columns]) < _WEAK * errors, axis=-1)
+            vague |= np.all(np.abs(estimate.theta[chosen][:, columns]) <= _WEAK * errors, axis=-1)
         weak[entries == entry] = vague
     return weak
 

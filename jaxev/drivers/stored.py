@@ -65,17 +65,16 @@ class StoredRows:
                 f"this needs {self.name}, which was left out when the result was pickled, because it was on disk "
                 "and too large, changed or closed. Index the result to the data sets you need before pickling it"
             )
-        batch = self.source.shape[:-1]
+        try:
+            batch = self.source.shape[:-1]
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"this needs {self.name}, which cannot be read. Is its file still open?") from error
         # Every library can read a run of neighbours along the last batch axis; few can read a list.
         breaks = np.flatnonzero((np.diff(rows) != 1) | (rows[1:] % batch[-1] == 0)) + 1
         parts = [np.zeros((0, self.points))]
         for run in np.split(rows, breaks) if rows.size else []:
             *outer, first = map(int, np.unravel_index(run[0], batch))
-            try:
-                part = self.source[*outer, first : first + len(run)]
-            except (OSError, RuntimeError, ValueError) as error:
-                raise ValueError(f"this needs {self.name}, which cannot be read. Is its file still open?") from error
-            parts.append(numeric(part, self.name))
+            parts.append(numeric(self.source[*outer, first : first + len(run)], self.name))
         values = np.concatenate(parts)
         if self.checksums is not None:
             now, before = np.fromiter(map(checksum, values), np.uint64, len(rows)), self.checksums[rows]

@@ -51,10 +51,12 @@ def with_raised_counts(problem: Problem, space: Space, point: Point, *, own_curv
     raised = point._replace(details=linear._replace(root=marginal.solution.root))
     if basis.any() and point.curvature is not None:
         marginal = marginal._replace(solution=marginal.solution._replace(mean=linear.mean))
-        block, sensitivity = gauss_newton(gaussian, space, point.z, marginal, system, whitening, 0 * point.value)
+        block, sensitivity = gauss_newton(gaussian, space, point.z, marginal, system, whitening)
         raised = raised._replace(details=raised.details._replace(sensitivity=sensitivity))
         if own_curvature:
-            raised = raised._replace(curvature=point.curvature.at[np.ix_(basis, basis)].set(block))
+            raised = raised._replace(
+                curvature=(point.curvature * (basis == basis[:, None])).at[np.ix_(basis, basis)].set(block)
+            )
     return select(jnp.any(problem.present & (variances > mean)), raised, point)
 
 

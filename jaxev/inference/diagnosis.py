@@ -9,7 +9,8 @@ from jax import Array
 from jaxev.inference.descent import Descent, is_stationary, remaining_step
 from jaxev.inference.optimum import Optimum
 from jaxev.inference.status import Cause
-from jaxev.kernels.small import diagonal, epsilon, replace_if
+from jaxev.kernels.small import diagonal, epsilon, replace_if, select
+from jaxev.model.bound import BoundModel
 from jaxev.model.problem import Flaw, Problem
 
 _RANGE = 0.45
@@ -70,14 +71,25 @@ def diagnose(problem: Problem, optimum: Optimum, variances: Array) -> Diagnosis:
     return Diagnosis(cause.astype(jnp.int32), jnp.argmax(scores).astype(jnp.int32))
 
 
+def require_error_bars(diagnosis: Diagnosis, variances: Array) -> Diagnosis:
+    """`variances` are those that are reported, of θ and the parameters."""
+    lost = jnp.append(~jnp.isfinite(variances), False)
+    applies = (diagnosis.cause == Cause.REGULAR.value) & lost.any()
+    return select(applies, Diagnosis(jnp.int32(Cause.ERROR_OVERFLOW), jnp.argmax(lost).astype(jnp.int32)), diagnosis)
+
+
+def column_range(dtype: Any) -> tuple[float, float]:
+    """The least and the greatest length of a column."""
+    return float(jnp.finfo(dtype).tiny) ** _RANGE, float(jnp.finfo(dtype).max) ** _RANGE
+
+
 def _among(cause: Cause, flags: Any, first: int = 0) -> _Finding:
     return _Finding(cause, jnp.any(flags), flags, first)
 
 
 def _of_columns(problem: Problem, optimum: Optimum) -> list[_Finding]:
     model, point = problem.model, optimum.descent.point
-    linear, limits = point.details, jnp.finfo(point.z.dtype)
-    least, most = float(limits.tiny) ** _RANGE, float(limits.max) ** _RANGE
+    linear, (least, most) = point.details, column_range(point.z.dtype)
     no_mode = _Finding(Cause.NO_MODE, ~linear.has_mode & jnp.all(jnp.isfinite(linear.norms)), np.zeros(0))
     if not model.size:
         return [no_mode]
@@ -88,7 +100,7 @@ def _of_columns(problem: Problem, optimum: Optimum) -> list[_Finding]:
         return jnp.max(jnp.where(part.present, jnp.abs(columns), 0), axis=1)
 
     # An overflow in one column spoils all the norms, so the columns themselves are looked at then.
-    doubtful = ~jnp.all((linear.norms < most) & ((linear.norms > least) | ~model.unheld))
+    doubtful = ~jnp.all(linear.norms < most) | jnp.any(_vanished(model, linear.norms <= least))
     sizes = linear.norms
     if problem.inputs.terms:
         sizes = replace_if(doubtful, heights, sizes, problem, optimum.space.natural(point.z))
@@ -99,10 +111,17 @@ def _of_columns(problem: Problem, optimum: Optimum) -> list[_Finding]:
     return [
         _among(Cause.HUGE_COLUMN, doubtful & (sizes > most / margin)),
         _among(Cause.COLUMN_NOT_FINITE, jnp.isnan(sizes)),
-        _among(Cause.VANISHED_COLUMN, doubtful & model.unheld & (sizes <= least * margin)),
+        _among(Cause.VANISHED_COLUMN, doubtful & _vanished(model, sizes <= least * margin)),
         no_mode,
         _Finding(Cause.DEPENDENT_COLUMN, linear.singular, (dependent & ~model.known) * np.arange(1, model.size + 1)),
     ]
+
+
+def _vanished(model: BoundModel, tiny: Array) -> Array:
+    """Under a Gaussian prior a column of zeros is harmless, unless its parameters have no other."""
+    parts = zip(model.blocks, jnp.split(tiny, model.offsets[1:-1]), strict=True)
+    whole = [jnp.full(len(part), block.moves & jnp.all(part)) for block, part in parts]
+    return jnp.where(model.unheld, tiny, jnp.concatenate(whole) & ~model.known)
 
 
 def _of_values(problem: Problem, optimum: Optimum) -> list[_Finding]:
@@ -124,6 +143,8 @@ def _of_identification(problem: Problem, optimum: Optimum, variances: Array) -> 
     scale, tuned = diagonal(point.curvature), box.lower < box.upper
     # A covariance that is close to singular is a regular optimum, though its own coordinates are then dependent.
     tuned &= ~layout.matrices
+    # Beside a bound such as ρ = 1 the curvature is lost to rounding, and the bound is the cause.
+    tuned &= layout.basis | ~jnp.logical_or(*_on_bounds(problem, optimum))
     inside = box.free(point.z, point.gradient) | point.exact
     no_effect = tuned & ~(scale > 0) & (layout.basis & inside | ~layout.basis & ~point.exact)
     inflation = jnp.where(tuned, variances * scale, 0)
@@ -141,7 +162,7 @@ def _of_convergence_and_bounds(problem: Problem, optimum: Optimum) -> list[_Find
     lower, upper = _on_bounds(problem, optimum)
     inner = box.holding(lower | upper, point.z)
     # The optimiser's own verdict is not enough: it also stops where its steps have come to nothing.
-    unfinished = ~descent.converged | ~is_stationary(point, descent.gradients, inner)
+    unfinished = ~is_stationary(point, descent.gradients, inner) | (~descent.converged & ~jnp.any(lower | upper))
     remaining = remaining_step(point, descent.gradients, inner)
     if model.level_bounds is not None:
         on_level = point.details.variance == model.level_bounds

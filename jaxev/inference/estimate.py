@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxev.inference.boundary import added_covariance, with_raised_counts
-from jaxev.inference.diagnosis import diagnose
+from jaxev.inference.cusps import with_chords
+from jaxev.inference.diagnosis import diagnose, require_error_bars
 from jaxev.inference.evaluator import evaluator
 from jaxev.inference.finish import without_flat_log_det
 from jaxev.inference.method import Method, pool_of, shared_entries
@@ -75,6 +76,9 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
 
     covariance = _covariance(point, space)
     diagnosis = diagnose(problem, optimum, diagonal(covariance))
+    if model.may_have_cusps and point.curvature is not None and not shared.any():
+        point = with_chords(problem, space, point)
+        covariance = _covariance(point, space)
     if isinstance(model.noise, Poisson) and model.noise.link == "identity" and model.size:
         point = with_raised_counts(problem, space, point, own_curvature=not shared.any())
         covariance = _covariance(point, space)
@@ -115,8 +119,10 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     )
     numbers = jax.tree.map(lambda leaf: jnp.where(problem.valid, leaf, jnp.nan), numbers)
     sources = jnp.concatenate([order.columns, model.size + order.entries, np.array([model.size + layout.size])])
-    culprit = jnp.argmax(sources == diagnosis.culprit).astype(jnp.int32)
-    return numbers._replace(points=problem.points, status=diagnosis.status, cause=diagnosis.cause, culprit=culprit)
+    diagnosis = diagnosis._replace(culprit=jnp.argmax(sources == diagnosis.culprit).astype(jnp.int32))
+    if not method.held:
+        diagnosis = require_error_bars(diagnosis, jnp.append(jnp.sum(numbers.root**2, axis=1), diagonal(params_cov)))
+    return numbers._replace(points=problem.points, status=diagnosis.status, **diagnosis._asdict())
 
 
 def _covariance(point: Point, space: Space) -> Array:

@@ -50,15 +50,20 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
     sensitivity = jnp.zeros((0, model.size), z.dtype)
     if model.has_curvature:
         curvature = jnp.zeros((len(z), len(z)), z.dtype)
+        growth, change = _growth_under_free_scales(problem, space, z)
         if basis.any():
             if model.can_merge:
                 merging = jnp.where(basis & ~exact, pull_back((zero, one))[0], 0)
-            block, sensitivity = gauss_newton(problem, space, z, marginal, system, whitening, exact * floor)
+            block, sensitivity = gauss_newton(
+                problem, space, z, marginal, system, whitening, floor=exact * floor, growth=growth
+            )
             curvature = _embed(block, basis)
         if not basis.all():
             block, slope = _average_information(problem, space, z, gradient, marginal, system, whitening)
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
+        if change is not None:
+            curvature, variance_slope = matmul(change.T, matmul(curvature, change)), matmul(variance_slope, change)
     singular, has_mode = solution.singular > 0, jnp.asarray(system.settled)
     linear = Linear(
         solution.mean, solution.root, sensitivity, variance, variance_slope, singular, solution.norms, has_mode, value
@@ -107,24 +112,67 @@ def _over_rows(
 
 
 def gauss_newton(
-    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, whitening: Whitening, floor: Array
+    problem: Problem,
+    space: Space,
+    z: Array,
+    marginal: Marginal,
+    system: System,
+    whitening: Whitening,
+    *,
+    floor: Array | float = 0.0,
+    growth: Array | None = None,
+    slopes: Callable[[Callable[[Array], Array], Array, np.ndarray], Array] = _derivatives,
 ) -> tuple[Array, Array]:
-    """The curvature in the basis coordinates, and how θ follows them."""
+    """The curvature in the basis coordinates, and how θ follows them.
+
+    `growth` is the rate at which each column grows along each coordinate, where a prior's scale makes up for that.
+    """
     model, solution = problem.model, marginal.solution
 
     def products(part: Problem, system: System, whitening: Whitening) -> tuple[Array, Array]:
         def curve(z: Array) -> Array:
             return jnp.asarray(combine(solution.mean, part.columns(model.values(space.natural(z)))))
 
-        jacobian = whitening.whiten(_derivatives(curve, z, model.layout.basis))
+        jacobian = whitening.whiten(slopes(curve, z, model.layout.basis))
+        if growth is not None:
+            jacobian -= matmul(growth * solution.mean, jnp.concatenate(system.columns))
         return inner(jacobian, jacobian), _on_columns(jacobian, system)
 
     own, on_columns = _over_rows(products, problem, model.values(space.natural(z)), system, whitening)
     inside = matmul(on_columns, marginal.unshrunk.root)
     curvature = own - inner(inside, inside)
-    sensitivity = -matmul(inside, marginal.unshrunk.root.T)
+    sensitivity = -matmul(inside, marginal.unshrunk.root.T) - (0 if growth is None else growth * solution.mean)
     moves = moving(curvature, sensitivity, solution.norms, 10 * epsilon(z), floor)
     return jnp.where(moves & moves[:, None], curvature / marginal.variance, 0), sensitivity
+
+
+def _growth_under_free_scales(problem: Problem, space: Space, z: Array) -> tuple[Array | None, Array | None]:
+    """A term's columns and its prior's scale act only through their product, so they are correlated.
+
+    Returns how fast the length of such a term grows, for each basis coordinate and column; and the derivatives of the
+    coordinates in which each scale stands for that product. The curvature has no cross terms in those.
+    """
+    model, layout = problem.model, problem.model.layout
+    scaled = [
+        p for p in layout.parameters if p.variances.any() and len(p.terms) == 1 and model.blocks[p.terms[0]].moves
+    ]
+    if not scaled:
+        return None, None
+    part, shares = problem.thinned(), -jnp.expm1(-z)
+    growth, change = jnp.zeros((layout.basis.sum(), model.size), z.dtype), jnp.eye(len(z), dtype=z.dtype)
+    for parameter in scaled:
+        term = parameter.terms[0]
+
+        def log_length(z: Array, term: int = term) -> Array:
+            columns = model.blocks[term].columns(model.values(space.natural(z)), part.inputs.terms[term], part.y)
+            return jnp.log(jnp.sum(jnp.where(part.present, jnp.concatenate(columns), 0) ** 2)) / 2
+
+        rates = jnp.nan_to_num(_derivatives(log_length, z, layout.basis), posinf=0, neginf=0)
+        growth = growth.at[:, model.offsets[term] : model.offsets[term + 1]].set(rates[:, None])
+        entries = layout.indices(parameter.name)[parameter.variances]
+        # The coordinate log(1 + v/unit) follows log v by the share v/(v + unit).
+        change = change.at[np.ix_(entries, layout.basis)].set(2 * shares[entries, None] * rates)
+    return growth, change
 
 
 def _average_information(

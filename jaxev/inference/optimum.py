@@ -22,6 +22,9 @@ from jaxev.kernels.small import select
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts
 
+_INSIDE = 0.01
+"""As a share of the longest first step."""
+
 
 class Optimum(NamedTuple):
     descent: Descent
@@ -110,7 +113,10 @@ def frame(problem: Problem, natural: Array, active: Any, method: Method) -> tupl
     z = space.box.clip(space.coordinates(seeded))
     if method.held:
         space = space.replace(box=space.box.holding(np.isin(np.arange(len(z)), method.held), z))
-    return space, z
+    # A start on a bound is moved just inside, since a root or a square has no slope at zero by which to leave it.
+    layout, box = problem.model.layout, space.box
+    inwards = _INSIDE * box.reach(z) * ((z <= box.lower).astype(z.dtype) - (z >= box.upper))
+    return space, jnp.where(layout.started & ~layout.variances, box.clip(z + inwards), z)
 
 
 def _search(

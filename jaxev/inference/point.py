@@ -49,7 +49,7 @@ class Point(NamedTuple):
     details: Any
 
 
-def moving(curvature: Array, sensitivity: Array, norms: Array, tolerance: float, floor: Array) -> Array:
+def moving(curvature: Array, sensitivity: Array, norms: Array, tolerance: float, floor: Array | float) -> Array:
     """Which parameters change the fit by more than rounding, once θ has made up for them.
 
     `floor` is the RSS of an exact fit, in which a component may have an amplitude of mere rounding; and else zero.

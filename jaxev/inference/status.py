@@ -63,6 +63,7 @@ class Cause(IntEnum):
     NO_EFFECT = 36
     CONFOUNDED = 37
     AMPLITUDE_OVERFLOW = 38
+    ERROR_OVERFLOW = 39
 
     OUT_OF_STEPS = 40
     COLUMN_NOT_FINITE = 41

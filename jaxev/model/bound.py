@@ -12,7 +12,7 @@ from jaxev.model.block import Block
 from jaxev.model.criterion import Criterion
 from jaxev.model.layout import Layout
 from jaxev.model.part import Part, Values
-from jaxev.model.tracing import Sealed
+from jaxev.model.tracing import Sealed, Traced
 from jaxev.noise import Counts, Noise, White
 from jaxev.noise.autoregressive import signed_power
 from jaxev.priors import Fixed, Flat, GPrior
@@ -119,6 +119,10 @@ class BoundModel(Part):
     def can_merge(self) -> bool:
         """Whether free parameters move columns that no prior keeps apart."""
         return any(b.moves and (b.prior.flat or isinstance(b.prior, GPrior)) for b in self.filled)
+
+    @property
+    def may_have_cusps(self) -> bool:
+        return any(b.moves and isinstance(b.fn, Traced) and b.fn.may_have_cusps for b in self.filled)
 
     @property
     def kind(self) -> Kind:

@@ -27,6 +27,13 @@ _SPECIAL = {"erf", "erfc", "erf_inv", "lgamma", "digamma", "igamma", "igammac", 
 _GUARDED = _ARITHMETIC | _EXPONENTIAL | _CIRCULAR | _SPECIAL
 """The operations whose slope can be infinite or NaN at a point that the result does not depend on."""
 
+_PLAIN = {"add", "sub", "neg", "abs", "max", "min", "sign", "select_n", "convert_element_type", "broadcast_in_dim"}
+_PLAIN |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "is_finite"}
+"""The other operations that take each entry on its own."""
+
+_BODIES = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
+"""Where a loop or a branch holds its body."""
+
 _JAX = str(Path(jax.__file__).parent)
 _OCCASION, _OCCASIONS = jax.make_user_context(), itertools.count()
 """JAX remembers no trace from a context with another value."""
@@ -46,7 +53,7 @@ class Program:
 
     Attributes:
         constants: The slot of each array that the function captured.
-        result: The shape and type of what it returns.
+        results: The shapes and types of what it returns.
         reads: Whether the result depends on each argument.
         calls_back: Whether JAX may have supplied a part of the user's code from its memory of an earlier trace.
     """
@@ -59,7 +66,7 @@ class Program:
         self._slots = len(closed.in_avals)
         self.outputs = self._inline(closed, range(self._slots), captured, nested)
         self.types = [value.dtype for value in (*closed.in_avals, *captured)]
-        self.result = closed.out_avals[0]
+        self.results = closed.out_avals
         needed = self._prune()
         self.reads = tuple(slot in needed for slot in range(len(closed.in_avals)))
         shapes = tuple((value.shape, value.dtype) for value in (*closed.in_avals, *captured))
@@ -115,11 +122,15 @@ class Program:
         self.steps = kept[::-1]
         return needed
 
-    def run(self, arguments: Sequence, constants: Sequence) -> Array:
-        """The first result, with finite derivatives. An argument that is not read may be None."""
+    @property
+    def operations(self) -> set[str]:
+        return {step.equation.primitive.name for step in self.steps}
+
+    def run(self, arguments: Sequence, constants: Sequence) -> list[Array]:
+        """The results, with finite derivatives. An argument that is not read may be None."""
         numbers = [*range(len(arguments)), *self.constants]
         given = zip(numbers, [*arguments, *constants], self.types, strict=True)
-        slots = {slot: jnp.asarray(value, dtype) for slot, value, dtype in given if value is not None}
+        slots = {slot: _as_type(value, dtype) for slot, value, dtype in given if value is not None}
 
         def read(operand: Any) -> Any:
             return slots[operand] if isinstance(operand, int) else operand.val
@@ -128,7 +139,7 @@ class Program:
             results = _operation(step)(*map(read, step.operands))
             results = results if step.equation.primitive.multiple_results else [results]
             slots.update(zip(step.results, results, strict=True))
-        return jnp.asarray(read(self.outputs[0]))
+        return [jnp.asarray(read(output)) for output in self.outputs]
 
 
 def record(fn: Callable[..., Any], arguments: Sequence[jax.ShapeDtypeStruct]) -> tuple[Program, tuple]:
@@ -171,12 +182,44 @@ def _apply(equation: JaxprEqn, *operands: Any) -> Any:
 
 def _operation(step: Step) -> Callable:
     name, operation = step.equation.primitive.name, partial(_apply, step.equation)
+    if name in _BODIES:
+        bodies = jax.tree.map(_guarded_body, step.equation.params[_BODIES[name]])
+        return partial(_apply, step.equation.replace(params=step.equation.params | {_BODIES[name]: bodies}))
+    if name == "custom_jvp_call" and _is_elementwise(step.equation):
+        return lambda *operands: [guarded(lambda *values: operation(*values)[0])(*operands)]
     if name not in _GUARDED or not jnp.issubdtype(_shape_of(step.equation.outvars[0]).dtype, jnp.inexact):
         return operation
     factors = {"mul": step.operands, "div": step.operands[1:]}.get(name, ())
     if any(isinstance(factor, Literal) and 0 < abs(factor.val) < np.inf for factor in factors):
         return operation
     return guarded(operation, quotient_slope if name == "div" else None)
+
+
+def _guarded_body(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """The body of a loop or a branch, with finite derivatives."""
+    captured: list = []
+    program = Program(closed, captured, nested=True)
+    shapes = [jax.ShapeDtypeStruct(v.shape, v.dtype, weak_type=v.weak_type) for v in closed.in_avals]
+    body = jax.make_jaxpr(lambda *arguments: program.run(arguments, captured))(*shapes)
+    # A body takes its constants as arguments, so one that has its own cannot stand in.
+    return closed if len(body.consts) else body
+
+
+def _is_elementwise(equation: JaxprEqn) -> bool:
+    """Whether a function with a custom derivative, such as xlogy, takes each entry on its own."""
+    inner = Program(equation.params["call_jaxpr"], [], nested=True)
+    shapes = [_shape_of(variable) for variable in (*equation.invars, *equation.outvars)]
+    alike = all(s.shape in ((), shapes[-1].shape) and jnp.issubdtype(s.dtype, jnp.floating) for s in shapes)
+    return (
+        alike
+        and len(equation.outvars) == 1
+        and inner.operations <= _GUARDED | _PLAIN
+        and not equation.params["num_consts"]
+    )
+
+
+def _as_type(value: Any, dtype: Any) -> Array:
+    return value if isinstance(value, jax.Array) and value.dtype == dtype else jnp.asarray(value, dtype)
 
 
 def _shape_of(variable: Any) -> jax.ShapeDtypeStruct:

@@ -76,7 +76,7 @@ def matched(x: Any, names: tuple[Hashable, ...] | None) -> Any:
     x = as_table(x)
     if names is None or not is_table(x):
         return x
-    given = {name: np.atleast_1d(column) if np.isscalar(column) else column for name, column in x.items()}
+    given = {name: np.array([column]) if np.isscalar(column) else column for name, column in x.items()}
     coords = x.coords if hasattr(type(x), "coords") or isinstance(x, Columns) else {}
     return Columns({name: given[name] for name in names if name in given}, names, {**coords, **given})
 

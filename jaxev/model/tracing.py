@@ -133,7 +133,13 @@ class Traced:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.recording.program.result.shape
+        return self.recording.program.results[0].shape
+
+    @property
+    def may_have_cusps(self) -> bool:
+        """Whether it has both a root or a power, and a kink."""
+        operations = self.recording.program.operations
+        return bool(operations & {"pow", "sqrt", "cbrt"} and operations & {"abs", "max", "min", "clamp", "select_n"})
 
     @property
     def reads_x(self) -> tuple[bool, ...]:
@@ -214,7 +220,7 @@ class Traced:
 
 @partial(jax.jit, static_argnums=0, inline=True)
 def _run(program: Program, arguments: list, constants: tuple) -> Array:
-    return program.run(arguments, constants)
+    return program.run(arguments, constants)[0]
 
 
 def _in_pieces(array: Any, pieces: int, length: int) -> Array:

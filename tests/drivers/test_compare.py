@@ -18,6 +18,7 @@ from jaxev import (
     terms,
 )
 from jaxev.drivers.compare import model_weights
+from jaxev.drivers.labellings import log_labellings
 from jaxev.noise import Jitter, Poisson, White
 from jaxev.priors import GPrior
 
@@ -44,6 +45,35 @@ def test_counting_peaks_in_any_units():
     scaled = compare(counting(1e-6), X * 1e-6, y * 1e9, prior_weights=list(weights.values()))
     assert_allclose(list(scaled.weights.values()), list(result.weights.values()), atol=0.02)
     assert "wins" in repr(result)
+
+
+@pytest.mark.slow
+def test_three_clear_peaks_are_not_taken_for_four():
+    def peaks(count):
+        found = terms.gaussian_peaks(count=count, center=Free(-10, 10), fwhm=Free(1, 5), prior=GPrior())
+        return Model(terms.constant(), found)
+
+    y = signal(3, 3, 3) + 0.7 * np.random.default_rng(1).normal(size=(32, 200))
+    assert np.sum(compare({3: peaks(3), 4: peaks(4)}, X, y, tolerance=0.03).best == 3) >= 30
+
+
+def test_the_default_prior_weights_count_the_labellings():
+    def peak(low=0, **options):
+        return terms.gaussian_peaks(center=Free(low, 9), fwhm=1.0, **options)
+
+    linked = Free(0, 9)
+    labellings = {
+        Model(terms.constant(), peak(count=0)): 1,
+        Model(peak(count=4)): 24,
+        Model(peak(name="a"), peak(name="b"), peak(name="c")): 6,
+        Model(peak(count=2, name="a"), peak(low=1, name="b")): 2,
+        Model(peak(low=[0, 0, 3], count=3)): 2,
+        Model(*(term(count=3, center=linked, fwhm=1.0) for term in (terms.gaussian_peaks, terms.lorentzian_peaks))): 6,
+    }
+    assert_allclose(np.exp(list(map(log_labellings, labellings))), list(labellings.values()))
+    models = {k: Model(terms.constant(), peak(count=k, prior=GPrior())) for k in (0, 2)}
+    default, equal = (compare(models, X[::10], NOISE[0, :20], prior_weights=given).weights for given in (None, "equal"))
+    assert default[2] / default[0] == pytest.approx(equal[2] / equal[0] / 2)
 
 
 def test_weights_do_not_overflow():

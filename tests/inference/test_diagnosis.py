@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
+import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
@@ -15,11 +16,22 @@ T = np.linspace(0, 10, 41)
 NOISE = np.random.default_rng(2).normal(size=41)
 DECAY = 3 * np.exp(-T / 2) + 0.05 * NOISE
 
+
+def each(fn, t, library):
+    return jax.lax.map(fn, t) if library is jnp else fn(t)
+
+
 FINITE_FUNCTIONS = {
     "a power of zero": (lambda t, a, b, np=jnp: (b / a) * np.exp(-((t / a) ** b)), [2, 0.6], [3, 1.2]),
     "a root at zero": (lambda t, a, b, np=jnp: np.sqrt(np.maximum(t - a, 0)) + b, [3.1, 1], [3.2, 0.5]),
     "a division by zero": (lambda t, a, b, np=jnp: 1 / (1 + (a / t) ** b), [3, 2], [2, 1]),
     "an overflow": (lambda t, a, b, np=jnp: 1 / (1 + np.exp(-b * (t**3 - a))), [990, 0.9], [990.5, 0.6]),
+    "a loop": (lambda t, a, b, np=jnp: each(lambda t: np.exp(-((t / a) ** b)), t, np), [2, 0.6], [3, 1.2]),
+    "a library's own rule": (
+        lambda t, a, b, np=jnp: (jax.scipy if np is jnp else scipy).stats.gamma.pdf(t, a, scale=b),
+        [3, 1],
+        [2.5, 1.3],
+    ),
     "a masked branch": (lambda t, a, b, np=jnp: np.where(t > 0, t**b * np.log(t / a), 0), [3, 0.5], [2, 1]),
 }
 
@@ -64,6 +76,43 @@ def test_a_step_onto_a_bound_where_a_root_has_no_slope_is_taken_back():
     assert result.params["d"] == pytest.approx((np.sqrt(T) @ y / T.sum()) ** 2)
 
 
+def test_a_start_on_a_bound_where_a_root_has_no_slope_leaves_it():
+    model = Model(Term(lambda t, d: jnp.exp(-jnp.sqrt(d * t)), d=Free(0, 7, init=0)))
+    assert fit(model, T, np.exp(-np.sqrt(T)) + 0.01 * NOISE).params["d"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::jaxev.FitWarning")
+def test_an_edge_beside_a_point_does_not_shrink_the_error_bar():
+    edge = Term(lambda t, c, b: jnp.maximum(1 - t / c, 0) ** b, c=Free(1, 10, init=7.1), b=Free(0.05, 2, init=0.3))
+    y = np.maximum(1 - T / 7.1, 0) ** 0.33 + 0.1 * np.random.default_rng(0).normal(size=(500, 41))
+    result = fit(Model(edge), T, y)
+    errors = (np.abs(result.params["c"] - 7.1) / result.stderr["c"])[result.ok]
+    assert np.mean(errors < 2) > 0.9
+    assert np.mean(errors > 5) < 0.01
+
+
+def test_a_free_prior_scale_makes_up_for_the_length_of_its_column():
+    model = Model(terms.decays(lifetime=Free(0.5, 10, init=1.5), prior=priors.Gaussian()), terms.constant())
+    near, far = fit(model, T, DECAY), fit(model, T + 100, DECAY)
+    assert_allclose(
+        [far.params["lifetime"], far.stderr["lifetime"]], [near.params["lifetime"], near.stderr["lifetime"]], rtol=1e-4
+    )
+    with pytest.warns(FitWarning, match="range of a float"):
+        fit(model, T + 400, DECAY)
+
+
+def test_an_integral_is_not_cut_off_by_an_underflow():
+    model = Model(Term(lambda t, b: jnp.exp(-t / b), b=Free(0.1, 30, log=True)))
+    with pytest.warns(FitWarning, match="range of a float"):
+        assert np.isnan(evidence(model, T + 705, DECAY).log_value)
+
+
+def test_a_correlation_that_runs_to_one_is_on_its_bound():
+    with pytest.warns(FitWarning, match="random walk") as caught:
+        fit(Model(terms.polynomial(1), noise=noise.AR1()), T, np.random.default_rng(0).normal(size=(300, 41)).cumsum(1))
+    assert len(str(caught[0].message).splitlines()) == 2
+
+
 def test_a_variance_without_curvature_reaches_zero():
     result = fit(Model(terms.constant(prior=priors.Gaussian())), None, [2, -2, 2, -2, 2, -2])
     assert (result.status, result.params["scale"]) == (Status.OK, 0)
@@ -89,8 +138,8 @@ def misdifferentiated(u):
 misdifferentiated.defjvp(lambda u, du: (jnp.exp(*u), -jnp.exp(*u) * du[0]))
 
 
-def in_a_loop(t, b):
-    return jax.lax.map(lambda one: jnp.exp(-((one / b) ** 0.5)), t)
+def repeated_eigenvalues(t, b):
+    return jnp.exp(-t / b) * jnp.linalg.eigh(b * jnp.eye(2))[1].sum()
 
 
 def started(fn, start, **bounds):
@@ -102,7 +151,7 @@ FAILURES = {
     "'<lambda>'.* underflows": (started(lambda t, b: jnp.exp(-(t + 2000) / b), 2.0), T, DECAY),
     "'<lambda>'.* overflows": (started(lambda t, b: jnp.exp((t + 1000) / b), 2.0), T, DECAY),
     "'<lambda>'.* is NaN": (started(lambda t, b: jnp.log(t - b), 2.0), T, DECAY),
-    "derivative in 'b' is not": (started(in_a_loop, 2.0), T, DECAY),
+    "derivative in 'b' is not": (started(repeated_eigenvalues, 2.0), T, DECAY),
     "falling along 'b'": (started(lambda t, b: jnp.where(b < 1.5, jnp.exp(-t / b), jnp.nan), 1.0), T, DECAY),
     "slope in 'b' is not zero": (started(lambda t, b: misdifferentiated(-t / b), 1.0), T, DECAY),
     "'b' has no effect": (started(lambda t, b: b * t, 1.0), T, DECAY),

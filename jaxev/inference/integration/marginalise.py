@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.inference.diagnosis import data_cause
+from jaxev.inference.diagnosis import column_range, data_cause
 from jaxev.inference.families import families
 from jaxev.inference.grid import Grid
 from jaxev.inference.integration.axes import Axes
@@ -31,6 +31,9 @@ from jaxev.kernels.small import diagonal, select
 from jaxev.model.cost import NO_MODE
 from jaxev.model.problem import Problem
 from jaxev.noise import Counts
+
+_SINGLE_POINT = 1.5
+"""A column whose sum is below this multiple of its largest entry hardly reaches a second point."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ def marginalise(
     # An exact fit makes the integral over σ diverge.
     causes = {
         Cause.NO_MODE: solution.singular == NO_MODE,
+        Cause.HUGE_COLUMN: _is_out_of_range(problem, axes.natural(modes.mode)),
         Cause.DEPENDENT_COLUMN: solution.singular > 0,
         Cause.EXACT: model.noise_is_free & (solution.rss <= exact_rss(solution.mean, solution.norms)),
         Cause.POLE: model.has_poles & modes.merged,
@@ -143,6 +147,20 @@ def marginalise(
         log_mass = log_pole_mass(unfolded, proposal, axes, jax.random.fold_in(key, 2**31))
         integral = integral._replace(log_cut=jnp.maximum(integral.log_cut, log_mass))
     return conclude(integral, axes, cause), modes._replace(proposal=proposal if model.layout.size else None)
+
+
+def _is_out_of_range(problem: Problem, natural: Array) -> Array:
+    """Whether a column is so near the end of the floats that the integral would be cut off there.
+
+    That does not apply to the tail of a peak beyond the data, which meets a single point however far away it is.
+    """
+    model, part = problem.model, problem.thinned()
+    if not any(block.moves for block in model.filled):
+        return jnp.array(False)
+    sizes = jnp.where(part.present, jnp.abs(jnp.concatenate(part.columns(model.values(natural)))), 0)
+    heights, (least, most) = jnp.max(sizes, axis=1), column_range(natural.dtype)
+    spread = jnp.sum(sizes, axis=1) > _SINGLE_POINT * heights
+    return jnp.any((heights > most) | ((heights < least) & spread & model.unheld))
 
 
 def _own_key(problem: Problem, key: Array) -> Array:
