@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-COPIED_BYTES = 2**25
-"""Up to this size an array is copied."""
+_COPIED_BYTES, _NEEDED_BYTES = 2**22, 2**28
+"""Up to the first size an array is copied. Up to the second it is too, if every prediction needs it."""
 
 _BLOCK_BYTES = 2**20
 """Each block of rows has its own checksum, so that reading one data set does not read the batch."""
@@ -26,11 +26,11 @@ def _compact(array: np.ndarray) -> np.ndarray:
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)] if array.ndim else array
 
 
-def kept(array: Any) -> Any:
+def kept(array: Any, needed: bool) -> Any:
     """The array, safe from what the caller does to it. JAX's cannot be changed, and those on disk check themselves."""
-    return (
-        Borrowed.of(array) if isinstance(array, np.ndarray) and _compact(array).nbytes > COPIED_BYTES else copied(array)
-    )
+    if isinstance(array, np.ndarray) and _compact(array).nbytes > (_NEEDED_BYTES if needed else _COPIED_BYTES):
+        return Borrowed.of(array)
+    return copied(array)
 
 
 def checksum(array: np.ndarray) -> int:
@@ -58,10 +58,6 @@ class Borrowed:
     def of(cls, array: np.ndarray) -> "Borrowed":
         block = max(_BLOCK_BYTES * len(array) // array.nbytes, 1)
         return cls(array, [checksum(array[start : start + block]) for start in range(0, len(array), block)], block)
-
-    @property
-    def ndim(self) -> int:
-        return 0 if self.array is None else self.array.ndim
 
     def __getitem__(self, chosen: np.ndarray) -> "Borrowed":
         return replace(self, rows=chosen if self.rows is None else self.rows[chosen])

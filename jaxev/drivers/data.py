@@ -100,9 +100,10 @@ class Data:
     def kept(self) -> "Data":
         """For a result: out of the reach of whatever the caller does to its arrays afterwards."""
         held: dict[int, Any] = {}
+        needed = self.binding.model.integrating or self.binding.model.noise.correlated
 
         def keep(array: Any) -> Any:
-            return held[id(array)] if id(array) in held else held.setdefault(id(array), kept(array))
+            return held[id(array)] if id(array) in held else held.setdefault(id(array), kept(array, needed))
 
         model, reader = jax.tree.map(copied, self.binding.model), self.binding.reader
         if isinstance(reader.noise, RowNumbers):

@@ -83,7 +83,7 @@ def test_buffers_may_be_reused(verb):
 
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_data_too_large_to_copy_are_checked(on_disk, tmp_path, monkeypatch):
-    monkeypatch.setattr(borrowed, "COPIED_BYTES", 200)
+    monkeypatch.setattr(borrowed, "_NEEDED_BYTES", 200)
     monkeypatch.setattr(borrowed, "_BLOCK_BYTES", 160)
     y = np.memmap(tmp_path / "y", float, "w+", shape=(3, 20)) if on_disk else np.empty((3, 20))
     y[:] = Y
