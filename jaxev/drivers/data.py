@@ -78,6 +78,14 @@ class Data:
         ]
 
     @property
+    def reported_origins(self) -> tuple[Any, ...]:
+        """The x to which each term's θ refers."""
+        origins = list(self.term_origins)
+        for term in self.origins.kept:
+            origins[term] += np.broadcast_to(self.origins.shifts[term], self.total).reshape(self.shape)[()]
+        return tuple(origins)
+
+    @property
     def has_gaps(self) -> bool:
         """Whether y has a NaN. It is read a part at a time."""
         step = max(_READ_POINTS // self.binding.rows, 1)

@@ -86,10 +86,7 @@ class Fit(Tabulated):
 
     @property
     def origins(self) -> tuple[Any, ...]:
-        data, origins = self._data, self._data.origins
-        shifts = {term: np.broadcast_to(origins.shifts[term], data.total) for term in origins.kept}
-        given = enumerate(data.term_origins)
-        return tuple(origin + self._batch(shifts[term]) if term in shifts else origin for term, origin in given)
+        return self._data.reported_origins
 
     def _batch(self, array: np.ndarray) -> Any:
         return array.reshape(self.shape + array.shape[1:])[()]

@@ -56,6 +56,11 @@ class Samples(Tabulated):
     def truncated(self) -> bool:
         return self.evidence.truncated
 
+    @property
+    def origins(self) -> tuple[Any, ...]:
+        """For each term, the x to which its θ refers, as in `Fit.origins`."""
+        return self._integration.data.reported_origins
+
     def predict(self, x: Any, *, noise: bool = False, yerr: Any = None, batched_x: bool | None = None) -> Prediction:
         """The continuous model average (Eq. 16): the mean and standard deviation over all parameters."""
         return average_prediction(self._integration, x, noise, yerr, batched_x)

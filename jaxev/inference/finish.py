@@ -109,6 +109,11 @@ def alternate(
     def both(turn: Array, last: Descent) -> Descent:
         rest = tune(problem, basis, last.point.z, (), jnp.where(turn == 0, 0, max_steps))
         found = tune(plain, ~basis, rest.point.z, grids, max_steps)
-        return found._replace(converged=found.converged & rest.converged)
+        # Each set must be stationary in its own cost.
+        return found._replace(
+            point=found.point._replace(gradient=jnp.where(basis, found.point.gradient, rest.point.gradient)),
+            gradients=jnp.where(basis, found.gradients, rest.gradients),
+            converged=found.converged & rest.converged,
+        )
 
     return lax.fori_loop(0, _ROUNDS, both, blank(evaluator(plain, space), z))

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxev.model.arrays import Encoder, array_library, chosen, concrete, numeric, only_column
 from jaxev.model.free import Free
+from jaxev.model.missing import masked
 from jaxev.model.part import Values
 from jaxev.model.tables import Selector, is_table
 from jaxev.model.whitening import Independent, Markov, Whitening
@@ -189,7 +190,7 @@ def require_time_order(x: Any, read: list[Any], batch: tuple[int, ...]) -> None:
     if whole is not None and whole.shape[len(batch) + 1 :] in [(), (1,)] and whole.ndim > len(batch):
         read = [whole.reshape(whole.shape[: len(batch) + 1])]
     elif is_table(x):
-        witnesses = [np.asarray(column) for _, column in x.items() if not isinstance(column, jax.core.Tracer)]
+        witnesses = [masked(column, "x") for _, column in x.items() if not isinstance(column, jax.core.Tracer)]
     elif whole is not None:
         witnesses = list(np.moveaxis(whole, -1, 0))
     columns = [column for column in map(_one_column, read) if column is not None and column.ndim == len(batch) + 1]
@@ -216,4 +217,10 @@ def _is_even_grid(values: np.ndarray) -> bool:
 
 
 def _orders_rows(column: np.ndarray) -> bool:
-    return column.dtype.kind in "fiuM" and column.ndim > 0 and bool(np.all(column[..., 1:] > column[..., :-1]))
+    """Whether it rises from each row that is present to the next."""
+    if column.dtype.kind not in "fiuM" or not column.ndim:
+        return False
+    values = np.ma.getdata(column)
+    present = ~np.ma.getmaskarray(column) & (values == values)
+    rows = zip(values.reshape(-1, values.shape[-1]), present.reshape(-1, values.shape[-1]), strict=True)
+    return all(np.all(row[kept][1:] > row[kept][:-1]) for row, kept in rows)
