@@ -54,9 +54,12 @@ def test_a_finite_function_fits_whatever_its_autodiff_derivative(name, x64):
 
     slope, point = jax.jit(jax.grad(value)), right[1:] + np.sqrt(np.diag(cov))[1:]
     differences = [(slope(point + step) - slope(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
-    # JAX 0.9 drops custom derivatives from a loop that it transposes twice.
-    jacobian = jax.jacfwd if name == "a loop" else jax.jacrev
-    assert_allclose(jax.jit(jacobian(jax.grad(value)))(point), differences, rtol=1e-3)
+    chords = [(value(point + step) - value(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    assert_allclose(slope(point), chords, rtol=1e-3, atol=1e-3)
+    hessian = jax.jit(jax.jacrev(jax.grad(value)))(point)
+    if name == "a loop" and jax.__version_info__ < (0, 12) and np.isnan(hessian).all():
+        pytest.xfail("this JAX drops the custom derivatives of a loop's body once it has differentiated the loop")
+    assert_allclose(hessian, differences, rtol=1e-3)
 
 
 def test_a_kernel_with_a_norm_at_zero():
