@@ -1,14 +1,23 @@
 """Fit and compare models y = Φ(x, α)θ + noise, with θ integrated out exactly."""
 
 from jaxev import noise, priors, terms
-from jaxev.drivers.comparable import IncomparableError
-from jaxev.drivers.compare import Comparison, compare
-from jaxev.drivers.curve import Curve, curve, profile
-from jaxev.drivers.density import LogDensity, log_density
-from jaxev.drivers.evidence import Evidence, evidence
-from jaxev.drivers.fit import fit
-from jaxev.drivers.integrate import integrate
-from jaxev.drivers.linear import (
+from jaxev._api.comparable import IncomparableError
+from jaxev._api.compare import Comparison, compare
+from jaxev._api.curve import Curve, curve, profile
+from jaxev._api.density import LogDensity, log_density
+from jaxev._api.evidence import Evidence, evidence
+from jaxev._api.fit import fit
+from jaxev._api.integrate import integrate
+from jaxev._api.pure import Tuned, cost, tune
+from jaxev._api.sample import Samples, sample
+from jaxev._api.simulate import simulate
+from jaxev._api.study import Study, study
+from jaxev._model.free import Free
+from jaxev._model.term import Model, Term
+from jaxev._results.fit import Fit
+from jaxev._results.messages import FitWarning
+from jaxev._uncertainty.status import Status
+from jaxev.formulas import (
     cost_terms,
     neg_log_area,
     neg_log_area_over_sigma,
@@ -17,17 +26,8 @@ from jaxev.drivers.linear import (
     posterior,
     sampling_distribution,
 )
-from jaxev.drivers.messages import FitWarning
-from jaxev.drivers.pure import Tuned, cost, tune
-from jaxev.drivers.result import Fit
-from jaxev.drivers.sample import Samples, sample
-from jaxev.drivers.simulate import simulate
-from jaxev.drivers.study import Study, study
-from jaxev.inference.status import Status
 from jaxev.kernels.criteria import CostTerms
 from jaxev.kernels.posterior import Posterior, Prediction
-from jaxev.model.free import Free
-from jaxev.model.term import Model, Term
 
 __all__ = [
     "Comparison",

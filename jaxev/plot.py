@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from jaxev.drivers.compare import Comparison
-from jaxev.drivers.curve import Curve
-from jaxev.drivers.export import entries
-from jaxev.drivers.fitted import Fitted
-from jaxev.drivers.result import Fit
-from jaxev.drivers.study import Study
-from jaxev.model.arrays import numeric
-from jaxev.runtime.extras import optional
+from jaxev._api.compare import Comparison
+from jaxev._api.curve import Curve
+from jaxev._api.study import Study
+from jaxev._io.export import entries
+from jaxev._model.arrays import numeric
+from jaxev._results.fit import Fit
+from jaxev._results.fitted import Fitted
+from jaxev._runtime.extras import optional
 
 pyplot = optional("matplotlib.pyplot", "plot")
 

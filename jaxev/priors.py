@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev._linalg.small import square_root
+from jaxev._model.arrays import concrete, numeric
+from jaxev._model.free import Free
+from jaxev._model.part import Part, Values
+from jaxev._model.tracing import Source, Traced
 from jaxev.kernels.marginal import BlockPrior
-from jaxev.kernels.small import square_root
-from jaxev.model.arrays import concrete, numeric
-from jaxev.model.free import Free
-from jaxev.model.part import Part, Values
-from jaxev.model.tracing import Source, Traced
 
 __all__ = ["ARD", "Covariance", "Fixed", "Flat", "GPrior", "Gaussian", "Penalty", "Prior"]
 

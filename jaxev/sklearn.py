@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from jaxev import priors, terms
-from jaxev.drivers.fit import estimate_all
-from jaxev.drivers.messages import warn_of_failures
-from jaxev.drivers.result import Fit
-from jaxev.inference.status import Status
-from jaxev.model.term import Model, Term
+from jaxev._api.fit import estimate_all
+from jaxev._model.term import Model, Term
+from jaxev._results.fit import Fit
+from jaxev._results.messages import warn_of_failures
+from jaxev._runtime.extras import optional
+from jaxev._uncertainty.status import Status
 from jaxev.noise import Noise
-from jaxev.runtime.extras import optional
 
 optional("sklearn", "sklearn")
 

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.kernels.turns import cos_sin
-from jaxev.model.arrays import Encoder, chosen, concrete, numeric, only_column
-from jaxev.model.levels import Levels
-from jaxev.model.origins import Decay, Powers, Rotation, Translation
-from jaxev.model.tables import Selector, column_names, is_table, pick
-from jaxev.model.term import Term, whole
+from jaxev._linalg.turns import cos_sin
+from jaxev._model.arrays import Encoder, chosen, concrete, numeric, only_column
+from jaxev._model.levels import Levels
+from jaxev._model.origins import Decay, Powers, Rotation, Translation
+from jaxev._model.tables import Selector, column_names, is_table, pick
+from jaxev._model.term import Term, whole
+from jaxev._runtime.memory import require_memory
 from jaxev.priors import Penalty
-from jaxev.runtime.memory import require_memory
 
 __all__ = [
     "constant",

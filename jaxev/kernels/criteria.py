@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from jaxev.kernels.small import epsilon
+from jaxev._linalg.small import epsilon
 
 
 class CostTerms(NamedTuple):

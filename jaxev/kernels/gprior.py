@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxev._linalg.small import square_root
+from jaxev._linalg.vectors import Blocks
 from jaxev.kernels.marginal import BlockPrior, Priors, Solution, dense, flat_mask, prior_mean, solve
-from jaxev.kernels.small import square_root
-from jaxev.kernels.vectors import Blocks
 
 Cost = Callable[[Array, Array], Array]
 """The cost as a function of the RSS and the log determinant."""

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from jaxev.kernels.projection import inflation, project
-from jaxev.kernels.small import diagonal, epsilon, matmul, square_root, varying
-from jaxev.kernels.tall import is_tall, shorten_rows
-from jaxev.kernels.vectors import Blocks, combine, count, cross
+from jaxev._linalg.projection import inflation, project
+from jaxev._linalg.small import diagonal, epsilon, matmul, square_root, varying
+from jaxev._linalg.tall import is_tall, shorten_rows
+from jaxev._linalg.vectors import Blocks, combine, count, cross
 
 
 @jax.tree_util.register_dataclass

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.model.arrays import Encoder, array_library, chosen, concrete, numeric, only_column
-from jaxev.model.free import Free
-from jaxev.model.missing import masked
-from jaxev.model.part import Values
-from jaxev.model.tables import Selector, is_table
-from jaxev.model.whitening import Independent, Markov, Whitening
+from jaxev._model.arrays import Encoder, array_library, chosen, concrete, numeric, only_column
+from jaxev._model.free import Free
+from jaxev._model.missing import masked
+from jaxev._model.part import Values
+from jaxev._model.tables import Selector, is_table
+from jaxev._model.whitening import Independent, Markov, Whitening
 from jaxev.noise.gaussian import Noise, noise_level
 
 _OFF_GRID = 1e-3

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev.model.arrays import Encoder, chosen, numeric_tree
-from jaxev.model.free import Free
-from jaxev.model.levels import Levels
-from jaxev.model.part import Part, Values
-from jaxev.model.tables import Selector
-from jaxev.model.tracing import Source, Traced
-from jaxev.model.whitening import Full, Independent, Whitening
+from jaxev._model.arrays import Encoder, chosen, numeric_tree
+from jaxev._model.free import Free
+from jaxev._model.levels import Levels
+from jaxev._model.part import Part, Values
+from jaxev._model.tables import Selector
+from jaxev._model.tracing import Source, Traced
+from jaxev._model.whitening import Full, Independent, Whitening
 
 _TAKES_POINTS = (
     "the kernel must take two single points and return one number, but it {}. jaxev maps it over the pairs of "

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from jaxev import Study
-from jaxev.drivers.table import Table
+from jaxev._io.table import Table
 from jaxev.paper import bumps, figures, mean
 
 _WIDTHS = [10.0, 100.0, 1000.0, 10000.0]

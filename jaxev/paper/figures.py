@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxev import Study, curve, simulate
+from jaxev._runtime.extras import optional
 from jaxev.paper import bumps
 from jaxev.paper.mean import widening_gaussian
-from jaxev.runtime.extras import optional
 
 
 def _panels(count: int) -> tuple[Any, Any]:

@@ -6,13 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxev import Free, Model, noise, priors, terms
-from jaxev.drivers.intake import prepare
-from jaxev.inference import evaluator
-from jaxev.inference.general import general
-from jaxev.inference.method import Method
-from jaxev.inference.optimum import frame
-from jaxev.model.binding import Purpose
-from jaxev.model.criterion import Criterion
+from jaxev._io.intake import prepare
+from jaxev._model.binding import Purpose
+from jaxev._model.criterion import Criterion
+from jaxev._objective import evaluator
+from jaxev._objective.general import general
+from jaxev._optimize.method import Method
+from jaxev._search.optimum import frame
 
 X = np.linspace(0, 10, 30)
 Y = 1 + 3 * np.exp(-((X - 4) ** 2)) + np.exp(-X) + 0.2 * np.random.default_rng(0).normal(size=30)

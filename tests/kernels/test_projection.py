@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxev.kernels.projection import project
+from jaxev._linalg.projection import project
 
 
 @pytest.mark.parametrize(("size", "extra", "length"), [(2, 3, 9), (2, 3, 203), (12, 1, 203), (6, 7, 30), (6, 7, 203)])

@@ -5,7 +5,7 @@ import mpmath
 import numpy as np
 from numpy.testing import assert_allclose
 
-from jaxev.kernels.turns import cos_sin
+from jaxev._linalg.turns import cos_sin
 
 TURNS = np.concatenate([np.arange(-16, 17) / 8, np.random.default_rng(0).normal(size=300) * np.logspace(-20, 9, 300)])
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxev import Free, Model, fit, terms
-from jaxev.drivers.stages import Stage
+from jaxev._batch.stages import Stage
 from jaxev.noise import Jitter, White
 
 T = np.linspace(0, 12, 40)

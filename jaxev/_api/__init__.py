@@ -1,0 +1,1 @@
+"""One verb a file, with its result."""

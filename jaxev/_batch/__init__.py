@@ -1,0 +1,1 @@
+"""Carry a batch of data sets through the stages of a fit."""

@@ -1,0 +1,1 @@
+"""Users' arrays and labels on the way in, and tables and files on the way out."""

@@ -1,0 +1,1 @@
+"""Linear algebra and elementary functions, in the forms that XLA runs fastest."""

@@ -1,0 +1,1 @@
+"""What a model is, and what it becomes once it has met the data."""

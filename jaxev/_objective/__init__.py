@@ -1,0 +1,1 @@
+"""The cost near one point: its value, gradient and curvature."""

@@ -1,0 +1,1 @@
+"""Error bars, predictions and the status of an optimum."""

@@ -1,0 +1,171 @@
+"""What is reported of an optimum: the values, their covariance, and the status."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxev._linalg.small import diagonal, matmul, reciprocal
+from jaxev._model.problem import Problem
+from jaxev._objective.cost import integrate_out
+from jaxev._objective.evaluator import evaluator
+from jaxev._objective.point import Point
+from jaxev._objective.space import Space
+from jaxev._optimize.method import Method, pool_of, shared_entries
+from jaxev._optimize.newton import solve_free
+from jaxev._search.finish import without_flat_log_det
+from jaxev._search.optimum import Optimum
+from jaxev._search.ordering import ordering
+from jaxev._uncertainty.boundary import added_covariance, with_raised_counts
+from jaxev._uncertainty.cusps import with_chords
+from jaxev._uncertainty.diagnosis import diagnose, require_error_bars
+from jaxev._uncertainty.sandwich import with_sandwich
+from jaxev.noise import Poisson
+
+
+class Estimate(NamedTuple):
+    params: Any
+    """The layout's entries as users see them, then a σ in closed form."""
+    params_cov: Any
+    """Empty where there are too many parameters for a curvature."""
+    theta: Any
+    root: Any
+    """Of the covariance of θ given the parameters."""
+    sensitivity: Any
+    """How θ follows each basis parameter: (basis parameters, M)."""
+    inflation: Any
+    """What counting every fitted parameter in the degrees of freedom adds to variances."""
+    cost: Any
+    points: Any
+    status: Any
+    cause: Any = None
+    culprit: Any = None
+    """What the cause concerns: an index into θ followed by `params`."""
+    added: Any = None
+    """What θ's covariance gains from prior variances that are close to zero; empty if the model has none."""
+    units: Any = None
+    """For each variance among `params`, the size below which the data hardly notice it."""
+    dof: Any = None
+    """Satterthwaite's, for θ and the basis parameters, once they have been computed; empty if they do not apply."""
+
+
+def natural_optimum(problem: Problem, optimum: Optimum) -> Array:
+    """The flat parameter vector, exactly on a bound where it is pressed against one."""
+    model, space, z = problem.model, optimum.space, optimum.descent.point.z
+    natural = jnp.where(z >= space.box.upper, model.high, space.natural(z))
+    lowest = z <= space.coordinates(model.low)
+    if model.layout.matrices.any():
+        # A pivot on its floor is zero, unless a huge entry of L makes up for it.
+        moderate = jnp.all(jnp.abs(z[model.layout.matrices & ~model.layout.variances]) < 10)
+        lowest |= model.layout.matrices & moderate & (z <= space.box.lower)
+    natural = jnp.where(lowest, model.low, natural)
+    return jnp.clip(natural, model.low, model.high)
+
+
+def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
+    model, layout = problem.model, problem.model.layout
+    point, space = optimum.descent.point, optimum.space
+    shared, pool = shared_entries(model, method), pool_of(problem, method)
+    cost = point.details.cost
+    if method.unpenalised:
+        cost = integrate_out(problem, model.values(space.natural(point.z))).cost
+    if method.held:
+        cost = jnp.where(point.details.singular, jnp.nan, cost)
+
+    covariance = _covariance(point, space)
+    diagnosis = diagnose(problem, optimum, diagonal(covariance))
+    if model.may_have_cusps and point.curvature is not None and not shared.any():
+        point = with_chords(problem, space, point)
+        covariance = _covariance(point, space)
+    if isinstance(model.noise, Poisson) and model.noise.link == "identity" and model.size:
+        point = with_raised_counts(problem, space, point, own_curvature=not shared.any())
+        covariance = _covariance(point, space)
+    if (shared & layout.basis).any() and point.curvature is not None:
+        evaluate = evaluator(without_flat_log_det(problem) if method.unpenalised else problem, space)
+        covariance = with_sandwich(evaluate, point, space.box, covariance, layout.basis, shared, pool)
+
+    tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(jnp.ones((), cost.dtype))
+    spare = jnp.maximum(problem.points - model.flat - tuned, 1).astype(cost.dtype)
+    counted = model.noise_is_free and point.curvature is not None
+    inflation = problem.dof / spare if counted else jnp.ones_like(cost)
+
+    natural, linear = natural_optimum(problem, optimum), point.details
+    order = ordering(model, natural)
+    params, units = layout.reported(natural)[order.entries], space.unit[order.entries]
+    if model.concentrated:
+        params, units = jnp.append(params, jnp.sqrt(linear.variance)), jnp.pad(units, (0, 1))
+    params_cov, sensitivity = covariance, linear.sensitivity
+    if point.curvature is not None:
+        covariance *= jnp.where(layout.basis & layout.basis[:, None], inflation, 1)
+        params_cov = _reported_covariance(problem, space, point, covariance, spare, order.entries)
+        among_basis = jnp.asarray(np.cumsum(layout.basis) - 1)[order.entries[layout.basis]]
+        sensitivity = (sensitivity / space.stretch(point.z)[layout.basis, None])[among_basis]
+    added = added_covariance(problem, space, point)
+
+    numbers = Estimate(
+        params=params,
+        params_cov=params_cov,
+        theta=linear.mean[order.columns],
+        root=linear.root[order.columns] * jnp.sqrt(linear.variance),
+        sensitivity=sensitivity[:, order.columns],
+        inflation=inflation,
+        cost=cost,
+        points=None,
+        status=None,
+        added=added[order.columns][:, order.columns] if len(added) else added,
+        units=units,
+    )
+    numbers = jax.tree.map(lambda leaf: jnp.where(problem.valid, leaf, jnp.nan), numbers)
+    sources = jnp.concatenate([order.columns, model.size + order.entries, np.array([model.size + layout.size])])
+    diagnosis = diagnosis._replace(culprit=jnp.argmax(sources == diagnosis.culprit).astype(jnp.int32))
+    if not method.held:
+        diagnosis = require_error_bars(diagnosis, jnp.append(jnp.sum(numbers.root**2, axis=1), diagonal(params_cov)))
+    return numbers._replace(points=problem.points, status=diagnosis.status, **diagnosis._asdict())
+
+
+def _covariance(point: Point, space: Space) -> Array:
+    """Of the coordinates."""
+    if point.curvature is None or not len(point.z):
+        return jnp.zeros((0, 0), point.z.dtype)
+    layout, scale = space.layout, diagonal(point.curvature)
+    identity = jnp.eye(len(scale), dtype=scale.dtype)
+    # A variance at zero is left out of the inverse, since there can be more of those than points.
+    free = ~(layout.variances & (point.z <= space.box.lower)) & (scale > 0)
+    covariance = solve_free(point.curvature, identity, free)
+    return covariance + identity * jnp.where(free, 0, reciprocal(jnp.abs(scale)))
+
+
+def _reported_covariance(
+    problem: Problem, space: Space, point: Point, covariance: Array, spare: Array, order: Any
+) -> Array:
+    layout, linear = problem.model.layout, point.details
+    if layout.matrices.any():
+        jacobian = jax.jacfwd(lambda z: jnp.where(layout.scales, space.natural(z), layout.reported(space.natural(z))))(
+            point.z
+        )
+    else:
+        jacobian = jnp.eye(layout.size, dtype=spare.dtype) * space.stretch(point.z)
+    if problem.model.concentrated:
+        jacobian = jnp.concatenate([jacobian, linear.variance_slope[None] * linear.variance])
+        order = jnp.append(order, layout.size)
+    reported = matmul(matmul(jacobian, covariance), jacobian.T)
+    variances, scales = space.natural(point.z), layout.scales
+    blind = (diagonal(point.curvature) == 0) & ~layout.matrices if layout.size else np.zeros(0, bool)
+    if problem.model.concentrated:
+        reported = reported.at[-1, -1].add(2 * linear.variance**2 / spare)
+        variances, scales, blind = (
+            jnp.append(variances, linear.variance),
+            np.append(scales, True),
+            jnp.append(blind, False),
+        )
+    # From variances to scales. Near zero, where the slope diverges, a scale's error is the root of its variance's.
+    slope = 1 / jnp.sqrt(jnp.maximum(4 * variances, jnp.sqrt(diagonal(reported))))
+    slope = jnp.where(scales, jnp.where(jnp.isfinite(slope), slope, 0), 1)
+    reported = jnp.where(blind & jnp.eye(len(blind), dtype=bool), jnp.inf, reported * slope * slope[:, None])
+    return reported[order][:, order]
+
+
+def status_of(problem: Problem, optimum: Optimum) -> Array:
+    return diagnose(problem, optimum, diagonal(_covariance(optimum.descent.point, optimum.space))).status

@@ -1,1 +1,0 @@
-"""Pure inference on one data set: the optimiser and its loop, global search, and error bars."""

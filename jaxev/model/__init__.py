@@ -1,1 +1,0 @@
-"""What a model is, and how parameters and data become a whitened linear problem."""

@@ -1,1 +1,0 @@
-"""Precision, compiled code, chunks, threads and progress. Knows no statistics."""
