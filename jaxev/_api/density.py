@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxev._api.evidence import Integration
-from jaxev._batch.stages import Stage, Survey
+from jaxev._batch.optima import find_optima
+from jaxev._batch.stages import Stage
 from jaxev._integrate.axes import Axes
 from jaxev._integrate.integrand import axes_of, evaluate, log_posterior
 from jaxev._integrate.marginalise import find_modes
@@ -35,9 +36,9 @@ class LogDensity:
         if integration.data.shape:
             raise ValueError("log_density is for one data set, so y must have shape (N,)")
         with jax.enable_x64(True):
-            surveying = Survey(integration.data)
-            data = surveying.attach(surveying.run())
-            typical, self.initial, volume = (found[0] for found in Stage(_mode, data, None, None).run(data))
+            found = find_optima(integration.data) if integration.model.layout.size else (None, ())
+            data = integration.data.with_own(state=found[0], grids=found[1])
+            typical, self.initial, volume = (part[0] for part in Stage(_mode, data, None, None).run(data))
         arrays = integration.data.common._replace(y=data.batched.y[0])
         self._arguments = jax.tree.map(copied, (integration.model.replace(order=1), arrays, typical, volume))
 
@@ -82,7 +83,7 @@ def _constrain(axes: Axes, free: Array) -> Array:
 
 def _mode(problem: Problem, arrays: Arrays, *_: None) -> tuple[Array, Array, Array]:
     axes = axes_of(problem, neutral(problem.model, arrays.start))
-    mode = find_modes(problem, arrays.start, arrays.grids or (), 64).mode
+    mode = find_modes(problem, arrays.start, arrays.state, arrays.grids or ()).mode
     gaps = [
         jnp.where(jnp.isfinite(gap), jnp.log(jnp.maximum(gap, 1e-6 * jnp.abs(mode) + 1e-300)), 0)
         for gap in (mode - axes.low, axes.high - mode)

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxev._batch.stages import Stage, Survey, lanes
+from jaxev._batch.optima import find_optima
+from jaxev._batch.stages import Stage, lanes
 from jaxev._integrate.axes import is_proper
 from jaxev._integrate.importance import Budget
 from jaxev._integrate.marginalise import Modes, Outcome, Plan, find_modes, marginalise
@@ -231,14 +232,10 @@ class Integration:
             raise ValueError(
                 f"draws must not be above {_MOST_KEPT:,}: take more in several calls, with different seeds"
             )
-        surveying = Survey(self.data)
         yield
-        grids = surveying.run()
-        # About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile.
-        counts = [g.candidates.min() / (1 if g.cells.shape[-1] == 1 else 16) for g in grids if g.candidates.size]
-        bins = 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
-        data, plan = surveying.attach(grids), Plan(kept, self.lanes)
-        finding = Stage(_find_modes, data, None, bins)
+        found = find_optima(self.data) if self.model.layout.size else (None, ())
+        data, plan = self.data.with_own(state=found[0], grids=found[1]), Plan(kept, self.lanes)
+        finding = Stage(_find_modes, data, None, None)
         sampling = Stage(_sample, data.with_own(state=finding.job.blank()), extra, plan)
         yield
         with progress_bar(data.total, "integrals") as progress:
@@ -251,8 +248,8 @@ class Integration:
                 whole_[tempered] = part
         moved = data.origins.log_det(self.model, np.ones((data.total, self.model.layout.size)))
         self.outcome = outcome._replace(log_value=outcome.log_value + moved)
-        found = Evidence.of(self.outcome, tempered, data.shape, self.kind, self.model)
-        self.evidence = replace(found, _y_labels=data.y_labels)
+        result = Evidence.of(self.outcome, tempered, data.shape, self.kind, self.model)
+        self.evidence = replace(result, _y_labels=data.y_labels)
 
 
 def integrate_all(integrations: Iterable[Integration], seed: int, tolerance: float, kept: int) -> None:
@@ -263,8 +260,8 @@ def integrate_all(integrations: Iterable[Integration], seed: int, tolerance: flo
             pass
 
 
-def _find_modes(problem: Problem, arrays: Arrays, _: None, bins: int) -> Modes:
-    return find_modes(problem, arrays.start, arrays.grids or (), bins)
+def _find_modes(problem: Problem, arrays: Arrays, *_: None) -> Modes:
+    return find_modes(problem, arrays.start, arrays.state, arrays.grids or ())
 
 
 def _sample(problem: Problem, arrays: Arrays, extra: tuple[Array, Budget], plan: Plan) -> tuple[Outcome, Modes]:

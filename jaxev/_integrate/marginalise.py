@@ -18,14 +18,10 @@ from jaxev._integrate.tempering import temper
 from jaxev._linalg.small import diagonal, select
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import NO_MODE
-from jaxev._objective.space import Space
-from jaxev._optimize.method import Method
-from jaxev._optimize.pool import Pool
 from jaxev._search.families import families
 from jaxev._search.grid import Grid
-from jaxev._search.optimum import frame, locate, refine
+from jaxev._search.optima import Optima
 from jaxev._search.ordering import ordering
-from jaxev._search.search import Notes, search, unplaced
 from jaxev._search.starts import neutral
 from jaxev._uncertainty.diagnosis import column_range, data_cause
 from jaxev._uncertainty.status import Cause, Status
@@ -66,41 +62,29 @@ class Outcome(NamedTuple):
     """If the status is `DEGENERATE` or `INVALID_DATA`."""
 
 
-def find_modes(problem: Problem, given: Array, grids: tuple[Grid, ...], bins: int) -> Modes:
-    """The optima are those of a simpler model without poles, which is close enough to guide a proposal."""
+def find_modes(problem: Problem, given: Array, optima: Optima | None, grids: tuple[Grid, ...]) -> Modes:
     model, start = problem.model, neutral(problem.model, given)
-    if not model.layout.size:
+    if optima is None:
         return Modes(None, start, jnp.array(False))
-    simple, basis = problem._replace(model=model.simplified()), model.layout.basis
-    if grids and basis.all() and not isinstance(model.noise, Counts):
-        space, z = frame(simple, start, ~unplaced(simple), Method())
-        (*_, merged), notes, _ = search(simple, space, z, grids, Pool(), fresh=True, bins=bins)
-    else:
-        located = locate(simple, start, grids, Method())[0]
-        descent, space = refine(simple.compress(simple.model.values(located)), located, (), 200, Method())
-        point, merged = descent.point, descent.runaway
-        notes = Notes(point.z[None], point.value[None], point.curvature[None], ())
-        if grids:
-            gaussian = simple.gaussian(simple.model.values(space.natural(point.z)))
-            (*_, merged), notes, _ = search(gaussian, space, point.z, grids, Pool(), fresh=False, bins=bins)
-            notes = notes._replace(curvatures=jnp.where(basis | basis[:, None], notes.curvatures, point.curvature))
-
     axes = axes_of(problem, start)
-    positions, precisions = jax.vmap(lambda z, h: _on_axes(problem, axes, space, z, h))(notes.z, notes.curvatures)
+    positions, precisions = jax.vmap(lambda *one: _on_axes(problem, axes, *one))(
+        optima.natural, optima.stretch, optima.curvatures
+    )
     scans, first = [], 0
     for family, grid in zip(families(model), grids, strict=True):
         if not family.opening:
             entries = family.entries(model.layout)[:, 0]
-            source = jnp.asarray(ordering(model, space.natural(notes.z[0])).entries)[entries]
-            scans.append((grid, notes.gains[first + jnp.argmax(source[:, None] == entries, axis=1)]))
+            source = jnp.asarray(ordering(model, optima.natural[0]).entries)[entries]
+            scans.append((grid, optima.gains[first + jnp.argmax(source[:, None] == entries, axis=1)]))
         first += family.slots
     groups = target_of(problem, axes, start, 1).groups
-    return Modes(first_proposal(axes, positions, -notes.values, precisions, groups, tuple(scans)), positions[0], merged)
+    proposal = first_proposal(axes, positions, -optima.costs, precisions, groups, tuple(scans))
+    return Modes(proposal, positions[0], optima.merged)
 
 
-def _on_axes(problem: Problem, axes: Axes, space: Space, z: Array, curvature: Array) -> tuple[Array, Array]:
+def _on_axes(problem: Problem, axes: Axes, natural: Array, stretch: Array, curvature: Array) -> tuple[Array, Array]:
     """An optimum and its precision, with the components sorted."""
-    layout, natural, stretch = space.layout, space.natural(z), space.stretch(z)
+    layout = axes.layout
     # A variance near zero has most of its mass, along its logarithm, at a fraction of its standard error.
     error = jnp.minimum(jnp.abs(diagonal(curvature)) ** -0.5, 10) * stretch
     natural = jnp.where(layout.variances, jnp.clip(jnp.maximum(natural, error / 2), max=problem.model.high), natural)

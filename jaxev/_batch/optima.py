@@ -1,0 +1,31 @@
+"""The optima of each data set of a batch, from which its integration starts."""
+
+import numpy as np
+
+from jaxev._batch.stages import Stage, Survey
+from jaxev._io.data import Arrays, Data
+from jaxev._model.problem import Problem
+from jaxev._search.grid import Grid
+from jaxev._search.optima import Optima, optima_of
+
+
+def find_optima(data: Data) -> tuple[Optima, tuple[Grid, ...]]:
+    """The optima, and a grid for each family, in NumPy. Every array has a leading axis over the data sets.
+
+    The model must have free parameters. Call it in 64-bit mode.
+    """
+    surveying = Survey(data)
+    grids = surveying.run()
+    attached = surveying.attach(grids)
+    optima = Stage(_optima, attached, None, _bins(grids)).run(attached)
+    return optima, tuple(Grid(*(np.broadcast_to(a, (data.total, *a.shape[1:])) for a in grid)) for grid in grids)
+
+
+def _bins(grids: tuple[Grid, ...]) -> int:
+    """About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile."""
+    counts = [g.candidates.min() / (1 if g.cells.shape[-1] == 1 else 16) for g in grids if g.candidates.size]
+    return 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
+
+
+def _optima(problem: Problem, arrays: Arrays, _: None, bins: int) -> Optima:
+    return optima_of(problem, arrays.start, arrays.grids or (), bins)
