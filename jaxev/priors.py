@@ -6,6 +6,7 @@ which is the conjugate form.
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,57 +14,14 @@ from jax import Array
 from jaxev._linalg.small import square_root
 from jaxev._model.arrays import concrete, numeric
 from jaxev._model.free import Free
-from jaxev._model.part import Part, Values
+from jaxev._model.origins import Translation
+from jaxev._model.part import Values
+from jaxev._model.prior import Flat, Prior
 from jaxev._model.tracing import Source, Traced
+from jaxev._model.transforms import LDL, Transform
 from jaxev.kernels.marginal import BlockPrior
 
 __all__ = ["ARD", "Covariance", "Fixed", "Flat", "GPrior", "Gaussian", "Penalty", "Prior"]
-
-
-class Prior(Part):
-    """The base of priors. `size` and `group` are set when the term meets the data."""
-
-    relative = False
-    """Whether σ² multiplies its covariance."""
-    size: int
-    group: int | None
-
-    def meet(self, size: int, group: int | None, label: str) -> "Prior":
-        """The prior for a term of `size` columns, which its fixed vectors must match."""
-        for keyword in {"mean", "scale", "value"} & self.params.keys():
-            if keyword in self.scales or keyword != "scale":
-                shape = np.shape(self.params[keyword])
-                if shape not in [(), (1,), (size,)]:
-                    raise ValueError(f"term {label} has {size} columns, but its prior's {keyword} is {shape}")
-        return self.replace(size=size, group=group)
-
-    def traced(self, shapes: Values, dtype: Any) -> "Prior":
-        """The prior with any function of the user's replaced by its trace. `shapes` are the free values'."""
-        return self
-
-    @property
-    def flat(self) -> int:
-        """How many directions are flat, which makes the prior improper."""
-        return 0
-
-    @property
-    def exchangeable(self) -> bool:
-        """Whether the prior is the same for the components in any order."""
-        return all(np.size(value) == 1 for value in self.params.values())
-
-    def shape(self, keyword: str) -> tuple[int, ...] | None:
-        """The shape of a free parameter, where the prior decides it."""
-        return None
-
-    def pool(self, per_column: Array, shape: tuple[int, ...]) -> Array:
-        """A quantity of each column, averaged over the columns that each free variance governs."""
-        return per_column if shape == (self.size,) else jnp.full(shape, jnp.mean(per_column)).ravel()
-
-    def block(self, values: Values, dtype: np.dtype) -> BlockPrior:
-        raise NotImplementedError
-
-    def _vector(self, value: Any, dtype: np.dtype) -> Array:
-        return jnp.broadcast_to(jnp.asarray(value, dtype), self.size)
 
 
 def _known(value: Any, name: str) -> Any:
@@ -72,26 +30,10 @@ def _known(value: Any, name: str) -> Any:
     return numeric(value, name)
 
 
-class Flat(Prior):
-    """The uniform improper prior of §5.3. With it alone, the cost is the area under the likelihood S."""
-
-    relative = True
-
-    def __init__(self) -> None:
-        self.set_params()
-
-    @property
-    def flat(self) -> int:
-        return self.size
-
-    def block(self, values: Values, dtype: np.dtype) -> BlockPrior:
-        return BlockPrior.uniform(self.size, dtype)
-
-
 class Fixed(Prior):
     """Known coefficients, which make the term an offset. `Fixed(1)` suits a function that has its own amplitude."""
 
-    relative = True
+    relative = is_fixed = True
 
     def __init__(self, value: Any):
         self.set_params(value=_known(value, "Fixed's value"))
@@ -113,6 +55,14 @@ class Gaussian(Prior):
         params = self.resolve(values)
         return BlockPrior.gaussian(self._vector(params["mean"], dtype), self._vector(params["scale"], dtype))
 
+    def is_invariant(self, translation: Translation) -> bool:
+        """A rotation leaves it as it is if its mean is zero and all its scales are one number."""
+        mean, scale = self.params["mean"], self.params["scale"]
+        if type(self) is not Gaussian or not translation.rotates or isinstance(mean, jax.core.Tracer):
+            return False
+        numbers: tuple = (scale.low, scale.high, scale.init) if isinstance(scale, Free) else (scale,)
+        return not np.any(mean) and not any(map(np.ndim, numbers))
+
 
 class ARD(Gaussian):
     """Automatic relevance determination: a free scale for each column, zero for those the data do not need."""
@@ -133,6 +83,7 @@ class Covariance(Prior):
     def __init__(self, matrix: Any = None, mean: Any = 0, *, relative: bool = False, **params: Any):
         self.relative = relative
         self.fn = matrix if callable(matrix) else None
+        self.has_function = callable(matrix)
         if params and self.fn is None:
             raise TypeError(f"Covariance takes parameters, here {list(params)}, only with a function")
         if self.fn is None:
@@ -151,6 +102,9 @@ class Covariance(Prior):
 
     def shape(self, keyword: str) -> tuple[int, ...] | None:
         return (self.group or self.size,) * 2 if self.fn is None else None
+
+    def transform(self, keyword: str) -> Transform:
+        return LDL() if self.fn is None else Transform()
 
     def pool(self, per_column: Array, shape: tuple[int, ...]) -> Array:
         return jnp.mean(per_column.reshape(-1, shape[0]), axis=0)
@@ -213,7 +167,7 @@ class GPrior(Prior):
     component beside a very strong one.
     """
 
-    relative = True
+    relative = is_zellner = True
 
     def __init__(self, g: Any = None):
         if isinstance(g, Free) or (isinstance(g, int | float) and not 0 < g < np.inf):

@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxev import priors, terms
 from jaxev._api.fit import estimate_all
+from jaxev._model.likelihood import Likelihood
 from jaxev._model.term import Model, Term
 from jaxev._results.fit import Fit
 from jaxev._results.messages import warn_of_failures
 from jaxev._runtime.extras import optional
 from jaxev._uncertainty.status import Status
-from jaxev.noise import Noise
 
 optional("sklearn", "sklearn")
 
@@ -92,7 +92,7 @@ class EvidenceRegressor(RegressorMixin, BaseEstimator):
     def _as_x(self, X: np.ndarray) -> tuple[Any, int]:
         """x as the model reads it, and its number of rows: a power of two, if further rows change nothing."""
         model = self._model()
-        parts: list[Term | Noise] = [*model.terms, model.noise]
+        parts: list[Term | Likelihood] = [*model.terms, model.noise]
         if all(part.pointwise for part in parts) and len(X) < _MOST_PADDED_ROWS:
             rows = max(1 << (len(X) - 1).bit_length(), _FEWEST_ROWS)
             X = np.pad(X, [(0, rows - len(X)), (0, 0)], mode="edge")

@@ -22,7 +22,6 @@ from jaxev._model.program import contents
 from jaxev._model.term import Model, Term
 from jaxev._model.tracing import Traced
 from jaxev.kernels.marginal import times
-from jaxev.noise import Counts
 
 
 class IncomparableError(ValueError):
@@ -48,8 +47,8 @@ def make_comparable(models: dict[Any, Model], integrations: dict[Any, Integratio
 
 def _require_same_likelihood(pair: dict[Any, Integration]) -> None:
     noises = [integration.model.noise for integration in pair.values()]
-    links = {noise.link if isinstance(noise, Counts) else "identity" for noise in noises}
-    if isinstance(noises[0], Counts) != isinstance(noises[1], Counts):
+    links = {noise.link or type(noise) for noise in noises}
+    if noises[0].discrete != noises[1].discrete:
         raise IncomparableError(f"of the models {list(pair)}, one gives y a probability and the other a density")
     if len(links) > 1 and any(integration.model.flat for integration in pair.values()):
         raise IncomparableError(

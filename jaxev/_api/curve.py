@@ -126,7 +126,7 @@ def curve(
         if not 1 <= len(names) <= 2 or not set(names) <= set(allowed):
             raise ValueError(f"grids must name one or two of {allowed + ['sigma'] * bound.concentrated}, not {names}")
         entries = [labels.index(name) for name in names]
-        sides = bound.per_step(np.stack([bound.low, bound.high]), inverse=True)
+        sides = bound.stated(np.stack([bound.low, bound.high]))
         low, high = np.where(layout.scales, np.abs(sides) ** 0.5, sides)[:, entries]
         if isinstance(grids, str):
             centre = float(best._columns()[grids])
@@ -141,7 +141,7 @@ def curve(
             raise ValueError(f"the grids of {names} must lie within their bounds, {low} to {high}")
         held = np.zeros((points[..., 0].size, layout.size))
         held[:, entries] = points.reshape(-1, len(names)) ** (1 + layout.scales[entries])
-        starts = np.where(np.isin(np.arange(layout.size), entries), bound.per_step(held), data.common.start)
+        starts = np.where(np.isin(np.arange(layout.size), entries), bound.from_stated(held), data.common.start)
         batch = replace(data, shape=points.shape[:-1], y_labels=None).with_own(
             y=np.broadcast_to(data.batched.y, (len(starts), data.binding.rows)), start=starts
         )

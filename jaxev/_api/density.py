@@ -104,4 +104,4 @@ def _params(free: Array, model: Any, _: Arrays, typical: Array, __: Array) -> di
     axes = Axes(model.layout, model.low, model.high, typical)
     natural = axes.natural(_constrain(axes, free))
     reported = jnp.vectorize(model.layout.reported, signature="(k)->(k)")(natural)
-    return model.layout.unflatten(model.per_step(reported, inverse=True))
+    return model.layout.unflatten(model.stated(reported))

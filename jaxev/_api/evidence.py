@@ -201,7 +201,7 @@ class Integration:
     evidence: Evidence
 
     def __init__(self, model: Model, x: Any, y: Any, criterion: str, **options: Any):
-        purpose = Purpose(Criterion.named(criterion, integrating=True), integrating=True)
+        purpose = Purpose(Criterion.named(criterion, integrating=True))
         with jax.enable_x64(True):
             self.data = prepare(model, x, y, purpose, **options).concrete("evidence")
         if not self.model.has_curvature:

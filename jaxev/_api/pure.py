@@ -26,7 +26,6 @@ from jaxev._search.optimum import find_optimum
 from jaxev._search.ordering import ordering
 from jaxev._uncertainty.estimate import natural_optimum, status_of
 from jaxev._uncertainty.status import Status
-from jaxev.noise.autoregressive import signed_power
 
 
 class Tuned(NamedTuple):
@@ -108,9 +107,7 @@ def _one_data_set(model: Model, x: Any, y: Any, purpose: Purpose, **options: Any
 
 def _cost(model: BoundModel, arrays: Arrays, shifts: dict, params: dict[str, Any]) -> Array:
     problem, zeros = arrays.problem(model), jnp.zeros(model.layout.size, arrays.y.dtype)
-    if model.noise.step is not None:
-        params = params | {"rho": signed_power(params["rho"], model.noise.step)}
-    values = model.values(zeros) | model.layout.squared(params)
+    values = model.values(zeros) | model.stated_values(params)
     marginal = integrate_out(problem, values)
     value = marginal.cost - Origins(shifts).log_det(model, zeros + 1)
     limit = -jnp.inf if model.kind in ("area", "fake evidence") and not any(model.orthonormal) else jnp.nan
@@ -133,7 +130,7 @@ def _tune(model: BoundModel, arrays: Arrays, shifts: dict, max_steps: Array) -> 
     settled = natural_optimum(frozen, optimum)
     order = ordering(model, settled)
     entries = layout.reported(jnp.where(free, natural, settled))[order.entries]
-    params = layout.unflatten(model.per_step(entries, inverse=True))
+    params = layout.unflatten(model.stated(entries))
     if model.concentrated:
         params["sigma"] = jnp.sqrt(marginal.variance)
     origins = Origins(shifts)

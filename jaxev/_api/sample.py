@@ -134,7 +134,7 @@ def sample(
     usable = np.broadcast_to((outcome.status == Status.OK)[:, None], params.shape[:2])
     origins = data.origins.keeping_overflows(bound, params, usable)
     integration.data = replace(integration.data.kept(), origins=origins)
-    reported = bound.per_step(params, inverse=True), origins.translated(bound, params, theta[:, :, None])[:, :, 0]
+    reported = bound.stated(params), origins.translated(bound, params, theta[:, :, None])[:, :, 0]
     params, theta = (array.reshape(shape + array.shape[1:]) for array in reported)
     warn_of_failures(integration.evidence._failures, data.total, "integrals")
     return Samples(bound.named(params), theta, outcome.effective.reshape(shape)[()], integration.evidence, integration)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxev._io.intake import error_bars
-from jaxev._io.limits import DENSE_COPIES, check_memory
+from jaxev._io.limits import check_memory
 from jaxev._io.values import named_values
 from jaxev._model.arrays import numeric
 from jaxev._model.binding import Purpose, bind
@@ -21,8 +21,6 @@ from jaxev._runtime.memory import require_memory
 from jaxev._runtime.precision import as_dtype
 from jaxev._search.ordering import ordering
 from jaxev._uncertainty.simulation import Truth, cramer_rao, draw_data
-from jaxev.noise import Dense
-from jaxev.priors import Fixed
 
 
 def simulate(
@@ -65,7 +63,7 @@ class Simulator:
         model = self.model
         theta = truth.pop("theta", None)
         if theta is None:
-            if not all(isinstance(block.prior, Fixed) for block in model.filled):
+            if not all(block.prior.is_fixed for block in model.filled):
                 raise ValueError(f'truth lacks "theta", the {model.size} coefficients')
             theta = np.concatenate([[], *(np.broadcast_to(b.prior.params["value"], b.size) for b in model.filled)])
         theta = np.ravel(numeric(theta, 'truth["theta"]'))
@@ -85,14 +83,14 @@ class Simulator:
             params[model.layout.slices[parameter.name]] = np.concatenate([np.ravel(v) for v in jax.tree.leaves(value)])
         if not np.isfinite(params).all() or not np.isfinite(theta).all():
             raise ValueError("truth must hold finite numbers")
-        return [parameter.name for parameter in needed], Truth(model.per_step(params), theta)
+        return [parameter.name for parameter in needed], Truth(model.from_stated(params), theta)
 
     def draw(self, trials: range) -> np.ndarray:
         remedy = "Pass ranges of trials, one after another, or use study with keep=False."
         require_memory(
             8.0 * len(trials) * (self.rows + 1), f"Simulating {len(trials):,} × {self.rows:,} points", remedy
         )
-        elements = self.rows * (1 + isinstance(self.model.noise, Dense) * DENSE_COPIES)
+        elements = self.rows * (1 + self.model.noise.dense_matrices)
         chunk = 4 * chunk_size(max(len(trials), 2), self.rows, elements)
         numbers = np.arange(trials.start, trials.stop, dtype=np.uint32)
         with jax.enable_x64(True):
@@ -103,8 +101,8 @@ class Simulator:
         with jax.enable_x64(True):
             found = jax.tree.map(np.asarray, compiled(_truth_and_bound, (*self.common, np.zeros(self.rows))))
         truth, bound = found
-        stated = self.model.per_step(truth.params, inverse=True)
-        pairs = (stated, truth.theta), (bound.params * self.model.per_lag_slope(truth.params) ** 2, bound.theta)
+        stated = self.model.stated(truth.params)
+        pairs = (stated, truth.theta), (bound.params * self.model.stated_slope(truth.params) ** 2, bound.theta)
         named = [self.model.layout.unflatten(params) | {"theta": theta} for params, theta in pairs]
         first, second = ({name: values[name] for name in [*self.given, "theta"]} for values in named)
         return first, second

@@ -9,7 +9,6 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxev._io.data import Arrays, Data
-from jaxev._io.limits import DENSE_COPIES
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
 from jaxev._optimize.lanes import AXIS
@@ -18,7 +17,6 @@ from jaxev._runtime.precision import as_dtype
 from jaxev._search.families import families
 from jaxev._search.grid import Grid, survey
 from jaxev._search.starts import neutral
-from jaxev.noise import Dense
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Survey:
 
 def lanes(model: BoundModel, rows: int, total: int, fewest: int = 8) -> int:
     width = model.size + min(model.slope_count, 4 * model.size + 64) + 1
-    elements = (rows + width) * width + isinstance(model.noise, Dense) * DENSE_COPIES * rows**2
+    elements = (rows + width) * width + model.noise.dense_matrices * rows**2
     return chunk_size(total, rows, elements, fewest)
 
 

@@ -26,7 +26,7 @@ def streams(data: Data) -> bool:
     model, rows = data.binding.model, data.binding.rows
     long = rows >= 4 * block_rows(model.size) and rows * (model.size + 4) >= _CACHED
     worthwhile = data.total == 1 or (data.total and rows * model.size > _HELD)
-    return bool(model.is_steady and model.pointwise and long and worthwhile)
+    return bool(model.has_fixed_design and model.pointwise and long and worthwhile)
 
 
 def reduce(data: Data) -> Reduced:

@@ -11,13 +11,12 @@ from jaxev._model.problem import Problem
 from jaxev._model.reader import Inputs
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.predictive import Request, predictive
-from jaxev.noise import Counts
 
 
 def complete_draw(problem: Problem, natural: Array, seed: Array, key: Array) -> tuple[Array, Array]:
     """The parameters as users see them, with any σ in closed form last, and θ."""
     model, params = problem.model, problem.model.layout.reported(natural)
-    if isinstance(model.noise, Counts):
+    if not model.noise.gaussian:
         return params, evaluate(problem, natural, jax.random.key(seed)).theta
     keys = jax.random.split(key, 3)
     _, solution, variance, *_ = evaluate(problem, natural, keys[0]).marginal
@@ -39,7 +38,7 @@ def averaged(
     lanes: int,
 ) -> tuple[Array, Array]:
     """The mean and the standard deviation of the mixture of each draw's prediction. `model` takes the `inputs`."""
-    counts = isinstance(problem.model.noise, Counts)
+    counts = not problem.model.noise.gaussian
 
     def one(draw: tuple[Array, Array]) -> tuple[Array, Array]:
         natural, seed = draw

@@ -15,14 +15,13 @@ from jaxev._integrate.proposal import MOST_PERMUTED, Group
 from jaxev._linalg.small import matmul
 from jaxev._linalg.vectors import combine
 from jaxev._model.bound import BoundModel
-from jaxev._model.laplace import Working, excess
+from jaxev._model.laplace import Working
 from jaxev._model.layout import Role
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import Marginal, integrate_out
 from jaxev._search.families import families
 from jaxev._search.ordering import exchangeable, ordering
 from jaxev.kernels.marginal import flat_mask, times
-from jaxev.noise import Counts, Dense
 
 _WIDE_SHARE, _WIDE = 0.1, 1.6
 """Some draws of θ are spread wider than the Laplace approximation, so that heavier tails get finite weights."""
@@ -42,7 +41,7 @@ def axes_of(problem: Problem, start: Array) -> Axes:
     defaulted = [p for p in layout.parameters if p.role in (Role.SCALE, Role.MATRIX) and not p.bounded]
     if defaulted:
         spread = jnp.ones((), start.dtype)
-        if not isinstance(model.noise, Counts) or model.noise.link == "identity":
+        if model.noise.link == "identity":
             spread = jnp.std(problem.y, where=problem.present)
             spread = jnp.where(spread > 0, spread, jnp.max(jnp.abs(problem.y)))
         values = model.values(jnp.where(layout.variances, 1, start))
@@ -51,9 +50,7 @@ def axes_of(problem: Problem, start: Array) -> Axes:
         # Where σ multiplies error bars, it is in their units.
         per_sigma = 1 if problem.yerr is None else jnp.mean(problem.yerr, where=problem.present)
         if not parameter.terms:
-            typical = typical.at[entries].set(
-                0 if model.noise.levelled else spread / (per_sigma if isinstance(model.noise, Dense) else 1)
-            )
+            typical = typical.at[entries].set(model.noise.scale_width(spread, per_sigma))
             continue
         block = model.blocks[parameter.terms[0]]
         prior = block.prior.block(values, start.dtype)
@@ -92,7 +89,7 @@ def log_labellings(model: BoundModel) -> float:
 def evaluate(problem: Problem, natural: Array, key: Array | None) -> Evaluation:
     """The likelihood with θ, and any σ in closed form, integrated out. For counts, an unbiased estimate of it."""
     noise, values = problem.model.noise, problem.model.values(natural)
-    if not isinstance(noise, Counts) or key is None:
+    if noise.gaussian or key is None:
         marginal = integrate_out(problem, values, key=key)
         return Evaluation(-marginal.cost, marginal, marginal.solution.mean)
     keys, working = jax.random.split(key, 3), problem.whitening(values)
@@ -105,7 +102,7 @@ def evaluate(problem: Problem, natural: Array, key: Array | None) -> Evaluation:
     log_ratio = -jnp.logaddexp(math.log(1 - _WIDE_SHARE), math.log(_WIDE_SHARE) + wide)
     theta = marginal.solution.mean + matmul(root, white)
     predictor = jnp.zeros_like(problem.y) + combine(theta, problem.columns(values))
-    return Evaluation(excess(noise, working, predictor, problem.y) + log_ratio - marginal.cost, marginal, theta)
+    return Evaluation(working.excess(predictor, problem.y) + log_ratio - marginal.cost, marginal, theta)
 
 
 def log_posterior(
@@ -125,7 +122,7 @@ def target_of(problem: Problem, axes: Axes, volume: Array, lanes: int, *, folded
 
     def one(draw: tuple[Array, Array]) -> tuple[Array, Array]:
         position, seed = draw
-        key = jax.random.key(seed) if isinstance(model.noise, Counts) else None
+        key = None if model.noise.gaussian else jax.random.key(seed)
         value, cut = log_posterior(problem, axes, position, key, volume)
         if folded:
             in_order = jnp.all(ordering(model, position).entries == np.arange(len(position)))

@@ -26,7 +26,6 @@ from jaxev._search.starts import neutral
 from jaxev._uncertainty.diagnosis import column_range, data_cause
 from jaxev._uncertainty.status import Cause, Status
 from jaxev.kernels.criteria import exact_rss
-from jaxev.noise import Counts
 
 _SINGLE_POINT = 1.5
 """A column whose sum is below this multiple of its largest entry hardly reaches a second point."""
@@ -113,7 +112,7 @@ def marginalise(
     cause = jnp.select(list(causes.values()), [cause.value for cause in causes], Cause.REGULAR.value)
     cause = jnp.where(problem.valid, cause, data_cause(problem))
     proposal, zero = modes.proposal, jnp.zeros_like(at_mode.log_value)
-    if proposal is None and not isinstance(model.noise, Counts):
+    if proposal is None and model.noise.gaussian:
         seeds = jnp.zeros(plan.kept, jnp.uint32)
         integral = Integral(
             at_mode.log_value, zero, True, zero + plan.kept, zero - jnp.inf, jnp.zeros((plan.kept, 0)), seeds
@@ -144,7 +143,7 @@ def _is_out_of_range(problem: Problem, natural: Array) -> Array:
     sizes = jnp.where(part.present, jnp.abs(jnp.concatenate(part.columns(model.values(natural)))), 0)
     heights, (least, most) = jnp.max(sizes, axis=1), column_range(natural.dtype)
     spread = jnp.sum(sizes, axis=1) > _SINGLE_POINT * heights
-    return jnp.any((heights > most) | ((heights < least) & spread & model.unheld))
+    return jnp.any((heights > most) | ((heights < least) & spread & model.scale_free))
 
 
 def _own_key(problem: Problem, key: Array) -> Array:

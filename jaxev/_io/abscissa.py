@@ -32,7 +32,7 @@ def find_abscissa(model: Model, binding: Binding, x: Any, batch: tuple[int, ...]
     readers = [term for term, read in zip(model.terms, binding.inputs.terms, strict=True) if read is not None]
     selectors = [term.on for term in readers if term.group is None]
     grouped = len(selectors) < len(readers)
-    if model.noise.correlated and not model.noise.levelled:
+    if model.noise.has_process:
         selectors.append(model.noise.on)
     for on in selectors or [None] * (not grouped):
         column = None if isinstance(on, list) else only_column(pick(x, on))

@@ -19,7 +19,6 @@ from jaxev._model.layout import Role
 from jaxev._model.tables import as_table, is_table
 from jaxev._model.term import Model
 from jaxev._runtime.precision import is_traced
-from jaxev.noise import Counts
 
 _READ_POINTS = 2**16
 
@@ -69,8 +68,9 @@ def prepare(
         raise
     if shape and not batched_x and row_count(binding.inputs) is None:
         _refuse_transposed(x, shape, rows, labels)
-    if yerr is not None and isinstance(model.noise, Counts):
-        raise ValueError("counts have no error bars, so yerr does not apply")
+    if yerr is not None and not model.noise.takes_yerr:
+        what = "counts have" if model.noise.discrete else f"{type(model.noise).__name__} has"
+        raise ValueError(f"{what} no error bars, so yerr does not apply")
     check_memory(binding.model, rows)
     check_points(binding.model, rows)
 
@@ -169,4 +169,4 @@ def _start(binding: Binding, batch: tuple[int, ...]) -> Any:
                 "start: give Free(low, high) to search a range, or Free(init=...) to start from a value"
             )
     check_search(binding.model)
-    return binding.model.per_step(flat_start(binding.model.layout, binding.starts, batch))
+    return binding.model.from_stated(flat_start(binding.model.layout, binding.starts, batch))

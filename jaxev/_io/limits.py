@@ -2,10 +2,6 @@
 
 from jaxev._model.bound import BoundModel
 from jaxev._runtime.memory import require_memory
-from jaxev.noise import Dense
-
-DENSE_COPIES = 8
-"""How many N × N matrices a gradient under dense noise holds at once."""
 
 _DESIGN_COPIES, _SQUARE_COPIES = 4, 12
 """How many N × M and M × M matrices a fit holds at once."""
@@ -24,9 +20,10 @@ def check_points(model: BoundModel, rows: int) -> None:
 
 def check_memory(model: BoundModel, rows: int, *, whole: bool = False) -> None:
     """For one data set. A pointwise model takes its rows a block at a time, unless the call needs them `whole`."""
-    if isinstance(model.noise, Dense):
+    if model.noise.dense_matrices:
         remedy = "Use AR1 noise, or a basis such as splines with a Gaussian prior."
-        require_memory(DENSE_COPIES * 8.0 * rows**2, f"Dense noise on {rows:,} points", remedy, on_device=True)
+        purpose = f"{type(model.noise).__name__} noise on {rows:,} points"
+        require_memory(model.noise.dense_matrices * 8.0 * rows**2, purpose, remedy, on_device=True)
     held = min(rows, 128 * model.size) if model.pointwise and not whole else rows
     needed = 8.0 * model.size * (_DESIGN_COPIES * held + _SQUARE_COPIES * model.size * (not whole))
     remedy = "Use fewer columns: each group, spline and component has its own. Or take fewer points at a time."

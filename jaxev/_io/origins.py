@@ -12,7 +12,6 @@ from jaxev._model.bound import BoundModel
 from jaxev._model.origins import Translation
 from jaxev._model.part import Ref
 from jaxev._model.reader import Inputs
-from jaxev.priors import Flat
 
 _FAR = 10
 """Data lie far from the origin if they are this many times their own width from it."""
@@ -93,7 +92,7 @@ class Origins:
         counted = [
             moved
             for moved in self._terms(model, params)
-            if isinstance(model.blocks[moved.term].prior, Flat) and not model.orthonormal[moved.term]
+            if model.blocks[moved.term].prior.is_uniform and not model.orthonormal[moved.term]
         ]
         total = sum(moved.translation.log_det(moved.origin, moved.value).sum(-1) for moved in counted)
         return 0 if model.criterion.maximises else total

@@ -53,11 +53,4 @@ def _entries(parameter: Parameter, start: Any, batch: tuple[int, ...]) -> Any:
                 )
             leaf, lead = leaf.reshape(batch + shape), batch
         parts.append(library.broadcast_to(leaf, lead + shape).reshape(*lead, math.prod(shape)))
-    entries = library.concatenate(parts, axis=-1)
-    if parameter.role is Role.MATRIX:
-        factor = library.linalg.cholesky(entries.reshape(*entries.shape[:-1], *parameter.shape))
-        roots = library.diagonal(factor, axis1=-2, axis2=-1)[..., None, :]
-        return library.where(np.eye(parameter.shape[0]), roots**2, factor / roots)[
-            ..., *np.tril_indices(parameter.shape[0])
-        ]
-    return entries**2 if parameter.role is Role.SCALE else entries
+    return parameter.transform.entries(library.concatenate(parts, axis=-1), parameter.shape)

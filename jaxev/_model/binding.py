@@ -6,20 +6,19 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxev._model.arrays import chosen, row_count
+from jaxev._model.arrays import row_count
 from jaxev._model.block import Block
 from jaxev._model.bound import BoundModel
-from jaxev._model.criterion import Criterion
+from jaxev._model.criterion import Criterion, Integrated
 from jaxev._model.free import as_start
 from jaxev._model.functions import is_users, trace_methods, trace_noise, trace_term
+from jaxev._model.likelihood import Likelihood
 from jaxev._model.names import Names
 from jaxev._model.part import Ref
+from jaxev._model.prior import Prior
 from jaxev._model.reader import Inputs, Reader, count_rows
 from jaxev._model.tables import as_table, column_names, is_pandas, is_table, units_of, without_rows
 from jaxev._model.term import Model, Term
-from jaxev.noise import AR1, Jitter, Noise, Poisson, White
-from jaxev.noise.autoregressive import require_time_order
-from jaxev.priors import Flat, Gaussian, GPrior, Prior
 
 
 class Binding(NamedTuple):
@@ -34,16 +33,19 @@ class Binding(NamedTuple):
 class Purpose(NamedTuple):
     """What a call will do with the model."""
 
-    criterion: Criterion = Criterion.INTEGRATED
+    criterion: Criterion = Integrated()
     concentrate: bool = True
     """Whether σ leaves the layout if it has a closed form."""
-    integrating: bool = False
-    """Whether that form is its integral. Parameters with bounds are then searched whatever their starts."""
     order: int = 2
     """Up to which order the cost must have exact derivatives."""
     dtype: Any = np.dtype(float)
     weighted: bool = False
     """Whether there are error bars."""
+
+    @property
+    def integrating(self) -> bool:
+        """Whether the free parameters are integrated. Those with bounds are then searched whatever their starts."""
+        return self.criterion.integrating
 
 
 def bind(
@@ -77,14 +79,13 @@ _SETTLED: WeakKeyDictionary = WeakKeyDictionary()
 
 
 def _has_users_code(model: Model) -> bool:
-    if type(model.noise) not in (White, Jitter, AR1, Poisson):
-        return True
-    return any(not t.ready_made or is_users(t.prior) or getattr(t.prior, "fn", None) for t in model.terms)
+    parts = [model.noise, *(term.prior for term in model.terms)]
+    return any(part.has_function or is_users(part) for part in parts) or not all(t.ready_made for t in model.terms)
 
 
 def _meet(
     model: Model, x: Any, batch: tuple[int, ...], used: np.ndarray | None
-) -> tuple[tuple[Term, ...], Noise, Reader, Inputs]:
+) -> tuple[tuple[Term, ...], Likelihood, Reader, Inputs]:
     """A row without a y counts as deleted, except to a function that may need every row, such as a convolution."""
     in_use = x if used is None else without_rows(x, used)
     # A user's own `meet` may call the methods of a pandas object, which masks would take from it.
@@ -96,14 +97,13 @@ def _meet(
     reader = Reader(tuple(read for _, read in met), read_noise, univariate, columns, units_of(x))
     of_terms = tuple(read(in_use if term.pointwise and not is_users(term) else x) for term, read in met)
     of_noise = read_noise(in_use if (noise.pointwise or noise.correlated) and not is_users(noise) else x)
-    if isinstance(noise, AR1) and noise.on is None and not noise.rows:
-        single = [t for t in model.terms if t.group is None and (t.univariate or isinstance(t.on, str | int))]
-        require_time_order(in_use, [chosen(in_use, term.on) for term in single], batch)
+    single = [t.on for t in model.terms if t.group is None and (t.univariate or isinstance(t.on, str | int))]
+    noise.check_rows(in_use, single, batch)
     return tuple(term for term, _ in met), noise, reader, reader.checked(Inputs(of_terms, of_noise), batch)
 
 
 def _settle(
-    terms: tuple[Term, ...], noise: Noise, one: Inputs, rows: int, purpose: Purpose, init: dict
+    terms: tuple[Term, ...], noise: Likelihood, one: Inputs, rows: int, purpose: Purpose, init: dict
 ) -> tuple[BoundModel, dict]:
     """The bound model and the starts, from the shapes of one data set's inputs."""
     starts = {name: as_start(value, f"init[{name!r}]") for name, value in init.items()}
@@ -124,14 +124,14 @@ def _settle(
     layout, *bounds = names.layout(purpose.dtype)
     order = 0 if purpose.integrating else purpose.order
     bound = BoundModel(blocks, noise, layout, bounds, level_bounds).replace(
-        criterion=purpose.criterion, integrating=purpose.integrating, order=order, methods=methods
+        criterion=purpose.criterion, order=order, methods=methods
     )
-    return bound.replace(low=bound.per_step(bound.low), high=bound.per_step(bound.high)), names.starts
+    return bound.replace(low=bound.from_stated(bound.low), high=bound.from_stated(bound.high)), names.starts
 
 
-def _level_is_closed(priors: list[Prior], noise: Noise, names: Names, purpose: Purpose) -> bool:
+def _level_is_closed(priors: list[Prior], noise: Likelihood, names: Names, purpose: Purpose) -> bool:
     """Whether σ's optimum, or its integral, is taken in closed form."""
-    g = [prior.params["g"] for prior in priors if isinstance(prior, GPrior)]
+    g = [prior.params["g"] for prior in priors if prior.is_zellner]
     if len({None if value is None else float(value) for value in g if not isinstance(value, jax.core.Tracer)}) > 1:
         raise ValueError("the g-prior is joint over all terms that have it, so they must have the same g")
     if noise.levelled and "sigma" not in noise.scales:
@@ -159,13 +159,6 @@ def _block(term: Term, index: int, x: Any, rows: int, names: Names, purpose: Pur
 
 def _ignores_origin(term: Term, criterion: Criterion) -> bool:
     """Whether the term is the same model from any origin of x, which its prior and the criterion decide."""
-    prior, translation = term.prior, term.translation
-    if translation is None or isinstance(prior, GPrior):
-        return translation is not None
-    if isinstance(prior, Flat):
-        return not (translation.scales and criterion is Criterion.INTEGRATED)
-    if type(prior) is not Gaussian or not translation.rotates or isinstance(prior.params["mean"], jax.core.Tracer):
+    if term.translation is None or not term.prior.is_invariant(term.translation):
         return False
-    scale = prior.params["scale"]
-    parts = [getattr(scale, name, 0) for name in ("low", "high", "init")]
-    return not np.any(prior.params["mean"]) and not any(np.ndim(part) for part in (scale, *parts))
+    return not (term.prior.is_uniform and term.translation.scales and criterion.has_poles)

@@ -1,6 +1,7 @@
 """A model that has met the data: names, shapes and sizes are settled, and only numbers remain to vary."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,16 +9,14 @@ from jax import Array
 
 from jaxev._model.arrays import array_library
 from jaxev._model.block import Block
-from jaxev._model.criterion import Criterion
+from jaxev._model.criterion import Criterion, Integrated, Kind, Profile, Restricted
 from jaxev._model.layout import Layout
+from jaxev._model.likelihood import Likelihood
 from jaxev._model.part import Part, Values
+from jaxev._model.prior import Flat
 from jaxev._model.tracing import Sealed, Traced
+from jaxev._model.transforms import Transform
 from jaxev.kernels.marginal import Priors
-from jaxev.noise import Counts, Noise, White
-from jaxev.noise.autoregressive import signed_power
-from jaxev.priors import Fixed, Flat, GPrior
-
-Kind = Literal["evidence", "area", "fake evidence", "profile"]
 
 _MOST_BASIS, _MOST_PARAMETERS = 128, 2048
 """Beyond these counts no curvature matrix is built."""
@@ -30,17 +29,15 @@ class BoundModel(Part):
         low, high: Their bounds, with scales squared.
         level_bounds: The bounds of σ², when its optimum has a closed form and it is not in the layout.
         criterion: What is done with the flat coefficients.
-        integrating: Whether that σ is integrated under 1/σ, not maximised over.
         order: Up to which order the cost must have exact derivatives, where that takes extra work.
         methods: Traces of the methods of the user's own priors and noise model. Compiled code is kept apart by them.
     """
 
-    criterion = Criterion.INTEGRATED
-    integrating = False
+    criterion: Criterion = Integrated()
     order = 2
     methods: tuple[Sealed, ...] = ()
 
-    def __init__(self, blocks: tuple[Block, ...], noise: Noise, layout: Layout, bounds: Any, level_bounds: Any):
+    def __init__(self, blocks: tuple[Block, ...], noise: Likelihood, layout: Layout, bounds: Any, level_bounds: Any):
         self.blocks, self.noise, self.layout = blocks, noise, layout
         self.low, self.high = bounds
         self.level_bounds: np.ndarray | None = level_bounds
@@ -48,6 +45,10 @@ class BoundModel(Part):
     @property
     def concentrated(self) -> bool:
         return self.level_bounds is not None
+
+    @property
+    def integrating(self) -> bool:
+        return self.criterion.integrating
 
     @property
     def size(self) -> int:
@@ -67,58 +68,48 @@ class BoundModel(Part):
         return sum(block.prior.flat for block in self.filled)
 
     @property
-    def spent(self) -> int:
+    def absorbed_dof(self) -> int:
         """The degrees of freedom that the cost takes from the noise."""
-        return 0 if self.criterion is Criterion.PROFILE else self.flat
+        return self.criterion.absorbed_dof(self.flat)
 
     @property
     def known(self) -> np.ndarray:
         """Which columns have fixed coefficients."""
-        return np.repeat(np.array([isinstance(b.prior, Fixed) for b in self.blocks], bool), np.diff(self.offsets))
+        return np.repeat(np.array([b.prior.is_fixed for b in self.blocks], bool), np.diff(self.offsets))
 
     @property
     def g_blocks(self) -> tuple[bool, ...]:
-        return tuple(isinstance(block.prior, GPrior) for block in self.filled)
+        return tuple(block.prior.is_zellner for block in self.filled)
 
     @property
     def has_gaussian(self) -> bool:
         """Whether any coefficient has a Gaussian prior other than the g-prior."""
-        return any(not isinstance(block.prior, Flat | Fixed | GPrior) for block in self.filled)
+        return any(block.prior.is_gaussian for block in self.filled)
 
     @property
     def orthonormal(self) -> tuple[bool, ...]:
         """The blocks whose flat prior is on an orthonormal basis of their columns."""
-        restricted = self.criterion is Criterion.RESTRICTED
-        return tuple(bool(restricted and b.size and b.prior.flat and (b.moves or b.unitless)) for b in self.blocks)
+        return tuple(map(self.criterion.is_orthonormal, self.blocks))
 
     @property
     def drops_flat_log_det(self) -> bool:
-        """Whether the log determinant of the whitened flat columns is left out of the cost.
-
-        An orthonormal basis cancels it under white noise. A fit of counts takes that basis in the metric of the Fisher
-        information, which cancels it too, so that the basis parameters are those of maximum likelihood.
-        """
-        if not any(self.orthonormal):
-            return self.criterion.maximises and self.flat > 0
-        if isinstance(self.noise, Counts):
-            return not self.integrating
-        return type(self.noise) is White and not self.has_gaussian
+        """Whether the log determinant of the whitened flat columns is left out of the cost."""
+        return self.criterion.drops_flat_log_det(self)
 
     @property
     def has_poles(self) -> bool:
         """Whether the cost falls without limit where columns merge or vanish."""
-        return self.criterion is Criterion.INTEGRATED and any(b.prior.flat and b.moves for b in self.filled)
+        return self.criterion.has_poles and any(b.prior.flat and b.moves for b in self.filled)
 
     @property
-    def unheld(self) -> np.ndarray:
+    def scale_free(self) -> np.ndarray:
         """The columns whose coefficients no prior holds to a scale, so that their own scale does not matter."""
-        unheld = [isinstance(block.prior, Flat | GPrior) for block in self.blocks]
-        return np.repeat(np.array(unheld, bool), np.diff(self.offsets))
+        return np.repeat(np.array([block.prior.is_scale_free for block in self.blocks], bool), np.diff(self.offsets))
 
     @property
     def can_merge(self) -> bool:
         """Whether free parameters move columns that no prior keeps apart."""
-        return any(b.moves and (b.prior.flat or isinstance(b.prior, GPrior)) for b in self.filled)
+        return any(b.moves and (b.prior.flat or b.prior.is_zellner) for b in self.filled)
 
     @property
     def may_have_cusps(self) -> bool:
@@ -126,11 +117,7 @@ class BoundModel(Part):
 
     @property
     def kind(self) -> Kind:
-        if not self.flat and (self.has_gaussian or any(self.g_blocks) or not self.criterion.maximises):
-            return "evidence"
-        if self.criterion.maximises:
-            return "profile"
-        return "fake evidence" if self.has_gaussian or any(self.g_blocks) else "area"
+        return self.criterion.kind(flat=self.flat > 0, proper=self.has_gaussian or any(self.g_blocks))
 
     @property
     def title(self) -> str:
@@ -141,19 +128,20 @@ class BoundModel(Part):
     def fewest_points(self) -> int:
         """One for each flat coefficient, one for each basis parameter that no prior holds, and one for the noise."""
         g_columns = sum(block.size for block, g in zip(self.filled, self.g_blocks, strict=True) if g)
-        unheld = 0 if self.has_gaussian else int(self.layout.basis.sum())
-        return max(1, self.flat + g_columns + unheld + self.noise_is_free)
+        basis = 0 if self.has_gaussian else int(self.layout.basis.sum())
+        return max(1, self.flat + g_columns + basis + self.noise_is_free)
 
     @property
     def noise_is_free(self) -> bool:
-        return self.concentrated or any(not parameter.terms for parameter in self.layout.parameters)
+        """Whether the variance of Gaussian noise is estimated, so that errors follow Student's t."""
+        return self.concentrated or (self.noise.gaussian and any(not p.terms for p in self.layout.parameters))
 
     @property
-    def is_steady(self) -> bool:
+    def has_fixed_design(self) -> bool:
         """Whether there are whitened columns, and no parameter changes them."""
         noise = [parameter.name for parameter in self.layout.parameters if not parameter.terms]
-        steady_noise = not noise or (noise == ["sigma"] and self.noise.levelled)
-        return bool(self.size and steady_noise and not self.layout.basis.any() and not isinstance(self.noise, Counts))
+        fixed_weights = self.noise.gaussian and (not noise or (noise == ["sigma"] and self.noise.levelled))
+        return bool(self.size and fixed_weights and not self.layout.basis.any())
 
     @property
     def pointwise(self) -> bool:
@@ -162,34 +150,34 @@ class BoundModel(Part):
 
     def simplified(self) -> "BoundModel":
         """With flat priors for g-priors, and the profile likelihood unless a Gaussian prior needs the penalty term."""
-        flat = [
-            b.replace(prior=Flat().meet(b.size, None, "")) if isinstance(b.prior, GPrior) else b for b in self.blocks
-        ]
-        criterion = Criterion.RESTRICTED if self.has_gaussian else Criterion.PROFILE
-        return self.replace(blocks=tuple(flat), criterion=criterion, integrating=False, order=1)
+        flat = [b.replace(prior=Flat().meet(b.size, None, "")) if b.prior.is_zellner else b for b in self.blocks]
+        criterion = Restricted() if self.has_gaussian else Profile()
+        return self.replace(blocks=tuple(flat), criterion=criterion, order=1)
 
-    def _is_rho(self, entries: Any) -> np.ndarray:
-        rho = self.layout.mask(lambda parameter: parameter.name == "rho" and not parameter.terms)
-        return np.pad(rho, (0, entries.shape[-1] - len(rho)))
+    def stated(self, reported: Any) -> Any:
+        """Reported entries, on the last axis, in the units in which users give and get them."""
+        return self._restate(reported, reported, lambda transform: transform.stated)
 
-    def per_step(self, entries: Any, inverse: bool = False) -> Any:
-        """Entries on the last axis, with a correlation over the user's lag turned into that over a step; or back."""
-        if self.noise.step is None:
-            return entries
-        library = array_library(entries, self.noise.step)
-        moved = self._is_rho(entries) & (entries != 0)
-        power = 1 / self.noise.step if inverse else self.noise.step
-        return library.where(moved, signed_power(library.where(moved, entries, 1), power), entries).astype(
-            entries.dtype
-        )
+    def from_stated(self, stated: Any) -> Any:
+        return self._restate(stated, stated, lambda transform: transform.from_stated)
 
-    def per_lag_slope(self, entries: np.ndarray) -> np.ndarray:
-        """The derivative of the way back, in each entry."""
-        if self.noise.step is None:
-            return np.ones_like(entries)
-        power = 1 / self.noise.step
-        with np.errstate(all="ignore"):
-            return np.where(self._is_rho(entries), power * np.abs(entries) ** (power - 1), 1).astype(entries.dtype)
+    def stated_slope(self, reported: np.ndarray) -> np.ndarray:
+        """The derivative of `stated`, in each entry."""
+        return self._restate(reported, np.ones_like(reported), lambda transform: transform.stated_slope)
+
+    def _restate(self, entries: Any, result: Any, method: Callable[[Transform], Callable]) -> Any:
+        """`result`, with a method of their transforms applied to the entries of the parameters that are restated."""
+        for parameter in self.layout.restated:
+            own = self.layout.slices[parameter.name]
+            changed = method(parameter.transform)(entries[..., own], self.noise).astype(entries.dtype)
+            parts = result[..., : own.start], changed, result[..., own.stop :]
+            result = array_library(*parts).concatenate(parts, axis=-1)
+        return result
+
+    def stated_values(self, params: dict[str, Any]) -> Values:
+        """The values that the model reads, from parameters by name as users give them."""
+        restated = {p.name: p.transform.from_stated(params[p.name], self.noise) for p in self.layout.restated}
+        return self.layout.squared(params | restated)
 
     def named(self, reported: Any) -> dict[str, Any]:
         """By name, from the layout's entries as users see them and then a σ in closed form, on the last axis."""
@@ -238,7 +226,7 @@ class BoundModel(Part):
         priors = []
         for block in self.filled:
             prior = block.prior.block(values, dtype)
-            if not isinstance(block.prior, Flat | Fixed | GPrior):
+            if block.prior.is_gaussian:
                 prior = prior.scaled(jnp.asarray((sigma if block.prior.relative else 1) / level, dtype))
             priors.append(prior)
         return tuple(priors)

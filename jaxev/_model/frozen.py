@@ -1,5 +1,6 @@
 """Objects that cannot be changed once they are made, so that compiled code and results cannot fall out of step."""
 
+from abc import ABCMeta
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 _OPEN = "_under_construction"
 
 
-class _FreezesAfterInit(type):
+class _FreezesAfterInit(ABCMeta):
     def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
         made: Any = object.__new__(cls)
         vars(made)[_OPEN] = True

@@ -11,12 +11,13 @@ from jax import Array
 
 from jaxev._model.block import Block
 from jaxev._model.bound import BoundModel
+from jaxev._model.likelihood import Likelihood, Observations
+from jaxev._model.noise import Noise
 from jaxev._model.part import Part, Values
+from jaxev._model.prior import Prior
 from jaxev._model.reader import Inputs
 from jaxev._model.term import Term
 from jaxev._model.tracing import Sealed, Source, Traced
-from jaxev.noise import Counts, Noise
-from jaxev.priors import Prior
 
 _LONG, _PIECE = 8192, 1024
 """A pointwise function of more rows than the first is traced on the second, and so serves any block of rows."""
@@ -57,7 +58,7 @@ def trace_term(term: Term, shapes: Values, x: Any, rows: int, dtype: Any) -> Blo
     return Block(term).replace(fn=fn, width=width, read=traced.reads_x, pointwise=pointwise)
 
 
-def trace_noise(noise: Noise, shapes: Values, x: Any, rows: int, dtype: Any) -> Noise:
+def trace_noise(noise: Likelihood, shapes: Values, x: Any, rows: int, dtype: Any) -> Likelihood:
     """The noise model with its function traced, and with a note of what it reads of x."""
     noise = noise.traced(shapes, x, dtype)
     if x is None:
@@ -78,7 +79,7 @@ def _noise_at_points(x: Any, noise: Noise, values: Values) -> Any:
 
 
 def trace_methods(
-    priors: Sequence[Prior], noise: Noise, shapes: Values, x: Any, rows: int, weighted: bool, dtype: Any
+    priors: Sequence[Prior], noise: Likelihood, shapes: Values, x: Any, rows: int, weighted: bool, dtype: Any
 ) -> tuple[Sealed, ...]:
     """What the methods of the user's own priors and noise model compute. They are run as Python, not as traces."""
     y = jax.ShapeDtypeStruct((rows,), dtype)
@@ -93,13 +94,8 @@ def _prior_numbers(prior: Prior, values: Values, like: Array) -> Array:
     return _total(prior.block(values, like.dtype))
 
 
-def _noise_numbers(noise: Noise, values: Values, x: Any, y: Array, yerr: Array | None) -> Array:
-    if isinstance(noise, Counts):
-        of_both = [method(y, y) for method in (noise.log_likelihood, noise.derivatives)]
-        of_one = [method(y) for method in (noise.allows, noise.mean, noise.variance, noise.information)]
-        return _total((of_both, of_one))
-    whitening = noise.whitening(values, x, yerr, y > 0)
-    return _total((whitening.whiten(y[None]), whitening.log_det, noise.level(values)))
+def _noise_numbers(noise: Likelihood, values: Values, x: Any, y: Array, yerr: Array | None) -> Array:
+    return _total(noise.outputs(values, Observations(x, y, yerr, y > 0)))
 
 
 def _total(numbers: Any) -> Array:

@@ -1,27 +1,19 @@
 """Where each free parameter lies in the flat vector that is tuned."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
 from functools import cached_property
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import PyTreeDef
 
-from jaxev._linalg.small import matmul
 from jaxev._model.part import Values
+from jaxev._model.transforms import Role, Transform
 
-
-class Role(Enum):
-    BASIS = "changes the columns"
-    SCALE = "a standard deviation of the noise or a prior, held as a variance"
-    MATRIX = "a covariance matrix, held as the lower triangle of L and D in L D Lᵀ"
-    SHAPE = "any other parameter of the noise or a prior"
+_IDENTITY = Transform()
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,7 @@ class Parameter:
     """How many components each have their own value."""
     uniform: bool
     """Whether the bounds are the same for all components."""
+    transform: Transform
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,9 +42,7 @@ class Parameter:
 
     @property
     def size(self) -> int:
-        if self.role is Role.MATRIX:
-            return self.shape[0] * (self.shape[0] + 1) // 2
-        return sum(math.prod(shape) for shape in self.shapes)
+        return sum(map(self.transform.size, self.shapes))
 
     @property
     def is_weights(self) -> bool:
@@ -61,44 +52,31 @@ class Parameter:
     @property
     def variances(self) -> np.ndarray:
         """Which entries are variances."""
-        if self.role is Role.MATRIX:
-            return np.equal(*np.tril_indices(self.shape[0]))
-        return np.full(self.size, self.role is Role.SCALE)
+        return np.full(self.size, self.transform.variances(self.shape))
 
     @property
     def labels(self) -> list[str]:
-        if self.role is Role.MATRIX:
-            return [f"{self.name}[{i},{j}]" for i, j in zip(*np.tril_indices(self.shape[0]), strict=True)]
         if len(self.shapes) > 1:
             return [f"{self.name}[{i}]" for i in range(self.size)]
-        return [f"{self.name}[{','.join(map(str, i))}]" if i else self.name for i in np.ndindex(self.shape)]
+        indices = self.transform.indices(self.shape)
+        return [f"{self.name}[{','.join(map(str, index))}]" if index else self.name for index in indices]
 
     def unflatten(self, entries: Any) -> Any:
-        """The parameter from its entries on the last axis, in NumPy or JAX. A matrix is mirrored."""
-        if self.role is Role.MATRIX:
-            index = np.zeros(self.shape, int)
-            index[np.tril_indices(len(index))] = np.arange(self.size)
-            return entries[..., np.maximum(index, index.T)]
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes])
-        leaves = [
-            entries[..., end - math.prod(shape) : end].reshape((*entries.shape[:-1], *shape))[()]
-            for end, shape in zip(ends, self.shapes, strict=True)
-        ]
+        """The parameter from its entries on the last axis, in NumPy or JAX."""
+        leaves, start = [], 0
+        for shape in self.shapes:
+            end = start + self.transform.size(shape)
+            leaves.append(self.transform.arranged(entries[..., start:end], shape))
+            start = end
         return self.structure.unflatten(leaves)
 
     def value(self, entries: Array) -> Any:
         """The value that the model reads."""
-        value = self.unflatten(entries)
-        if self.role is not Role.MATRIX:
-            return value
-        lower = jnp.tril(value, -1) + jnp.eye(len(value), dtype=value.dtype)
-        return matmul(lower * jnp.diag(value), lower.T)
+        return self.transform.value(self.unflatten(entries))
 
     def reported(self, entries: Array) -> Array:
-        """The entries as users see them."""
-        if self.role is Role.SCALE:
-            return jnp.where(entries == 0, 0, jnp.sqrt(jnp.where(entries == 0, 1, entries)))
-        return self.value(entries)[np.tril_indices(self.shape[0])] if self.role is Role.MATRIX else entries
+        """The entries of an estimate."""
+        return self.transform.reported(entries, self.shape)
 
 
 @dataclass(frozen=True)
@@ -146,6 +124,11 @@ class Layout:
     def started(self) -> np.ndarray:
         return self.mask(lambda parameter: parameter.started)
 
+    @cached_property
+    def restated(self) -> tuple[Parameter, ...]:
+        """The parameters whose stated form differs from the reported one."""
+        return tuple(parameter for parameter in self.parameters if parameter.transform.restates)
+
     def values(self, flat: Array) -> Values:
         return {p.name: p.value(flat[self.slices[p.name]]) for p in self.parameters}
 
@@ -156,6 +139,6 @@ class Layout:
         return {p.name: p.unflatten(reported[..., self.slices[p.name]]) for p in self.parameters}
 
     def squared(self, params: dict[str, Any]) -> Values:
-        """The values that the model reads, from the parameters as users see them."""
-        scales = {p.name for p in self.parameters if p.role is Role.SCALE}
-        return {name: jax.tree.map(jnp.square, v) if name in scales else v for name, v in params.items()}
+        """The values that the model reads, from the reported parameters."""
+        transforms = {p.name: p.transform for p in self.parameters}
+        return {name: transforms.get(name, _IDENTITY).value_of_reported(value) for name, value in params.items()}

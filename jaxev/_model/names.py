@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxev._model.free import Free
 from jaxev._model.layout import Layout, Parameter, Role
+from jaxev._model.likelihood import Likelihood
 from jaxev._model.part import Part, Ref
+from jaxev._model.prior import Prior
 from jaxev._model.term import Term
 from jaxev._model.tracing import Sealed, Source, Traced
-from jaxev.noise import Noise
-from jaxev.priors import Covariance, Prior
 
 _layout = lru_cache(maxsize=32)(Layout)
 
@@ -92,11 +92,10 @@ def _position(part: Part, keyword: str) -> int:
     return keywords.index(keyword) if keyword in keywords else len(keywords)
 
 
-def _describe(part: Term | Prior | Noise, keyword: str, name: str, terms: tuple, start: Any) -> Parameter:
+def _describe(part: Term | Prior | Likelihood, keyword: str, name: str, terms: tuple, start: Any) -> Parameter:
     free: Free = part.params[keyword]
-    role = Role.BASIS if isinstance(part, Term) else Role.SCALE if keyword in part.scales else Role.SHAPE
-    if isinstance(part, Covariance) and part.fn is None:
-        role = Role.MATRIX
+    transform = part.transform(keyword)
+    role = Role.BASIS if isinstance(part, Term) else transform.role
     count = part.count if isinstance(part, Term) and not free.tied else None
     structure: Any
     leaves, structure = jax.tree.flatten(0 if start is None else start)
@@ -111,7 +110,8 @@ def _describe(part: Term | Prior | Noise, keyword: str, name: str, terms: tuple,
     uniform = all(np.all(bound == bound[:1]) for bound in (free.low, free.high) if bound.ndim)
     low = np.maximum(free.low, 0) if role is Role.SCALE else free.low
     bounded = role is not Role.MATRIX and bool(np.all(np.isfinite(free.high - low) & ((low > 0) | (not free.log))))
-    return Parameter(name, role, structure, shapes, free.log, start is not None, bounded, None, terms, count, uniform)
+    started = start is not None
+    return Parameter(name, role, structure, shapes, free.log, started, bounded, None, terms, count, uniform, transform)
 
 
 def _shape(free: Free, name: str, count: int | None, required: tuple[int, ...] | None) -> tuple[int, ...]:
@@ -126,8 +126,5 @@ def _shape(free: Free, name: str, count: int | None, required: tuple[int, ...] |
 
 
 def _bounds(parameter: Parameter, free: Free) -> tuple[np.ndarray, np.ndarray]:
-    if parameter.role is Role.MATRIX:
-        return np.where(parameter.variances, 0, -np.inf), np.full(parameter.size, np.inf)
     shape = parameter.shape if len(parameter.shapes) == 1 else parameter.size
-    low, high = (np.broadcast_to(bound, shape).ravel() for bound in (free.low, free.high))
-    return (np.maximum(low, 0) ** 2, high**2) if parameter.role is Role.SCALE else (low, high)
+    return parameter.transform.bounds(np.broadcast_to(free.low, shape), np.broadcast_to(free.high, shape))

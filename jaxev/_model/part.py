@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxev._model.arrays import numeric
 from jaxev._model.frozen import Frozen, read_only
+from jaxev._model.transforms import Transform, Variance
 
 Values = dict[str, Any]
 """The free parameters by name. A scale is held as its square, which is smooth at zero."""
@@ -33,6 +34,8 @@ class Part(Frozen):
     """The keywords that are standard deviations."""
     read: tuple[bool, ...] = ()
     """Once it has met the data: whether its function reads each array of its x."""
+    has_function = False
+    """Whether it holds a function of the user's, which must be traced at each call."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
@@ -56,6 +59,10 @@ class Part(Frozen):
         other = copy.copy(self)
         vars(other).update(changes)
         return other
+
+    def transform(self, keyword: str) -> Transform:
+        """How a free parameter is held while it is tuned."""
+        return Variance() if keyword in self.scales else Transform()
 
     def resolve(self, values: Values) -> dict[str, Any]:
         """The value of each keyword, with scales squared."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,14 @@ from jax import Array, lax
 from jaxev._linalg.tall import absorb, block_rows, fold_rows, is_tall, shorten, shorten_smoothly
 from jaxev._linalg.vectors import Blocks
 from jaxev._model.bound import BoundModel
-from jaxev._model.laplace import Working, at_mode
+from jaxev._model.laplace import NonGaussian, Working
+from jaxev._model.likelihood import Observations
+from jaxev._model.noise import White
 from jaxev._model.part import Values
 from jaxev._model.reader import Inputs
 from jaxev._model.whitening import Whitening
 from jaxev.kernels.criteria import neg_log
-from jaxev.noise import Counts, White
+from jaxev.kernels.marginal import Priors
 
 T = TypeVar("T")
 
@@ -39,8 +41,8 @@ class System(NamedTuple):
     y: Array
     log_det: Array | float
     """Half the log determinant of the noise covariance, less its level."""
-    settled: Array | bool = True
-    """For counts, whether θ has a mode. Under a flat prior it has none if, say, the classes are separable."""
+    has_mode: Array | bool = True
+    """Whether θ has one, as it always does under Gaussian noise."""
 
 
 class Reduced(NamedTuple):
@@ -71,8 +73,7 @@ class Problem(NamedTuple):
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
         inputs, known = _without_gaps(model, inputs, len(y))
         flaws = jnp.zeros(y.shape, jnp.int8)
-        if isinstance(model.noise, Counts):
-            flaws = jnp.where(model.noise.allows(y), flaws, Flaw.Y_IMPOSSIBLE.value)
+        flaws = jnp.where(model.noise.allows(y), flaws, Flaw.Y_IMPOSSIBLE.value)
         if yerr is not None:
             present &= yerr != jnp.inf
             flaws = jnp.where(yerr > 0, flaws, Flaw.YERR_NOT_POSITIVE.value)
@@ -94,7 +95,7 @@ class Problem(NamedTuple):
 
     @property
     def dof(self) -> Array:
-        return self.points - self.model.spent
+        return self.points - self.model.absorbed_dof
 
     @property
     def is_tall(self) -> bool:
@@ -136,23 +137,31 @@ class Problem(NamedTuple):
         blank = jnp.zeros((ends[-1],) * 2, self.y.dtype)
         return jnp.split(self.fold(lambda short, part: absorb(short, jnp.concatenate(vectors(part))), blank), ends[:-1])
 
+    @property
+    def observations(self) -> Observations:
+        return Observations(self.inputs.noise, self.y, self.yerr, self.present)
+
     def whitening(self, values: Values) -> Whitening:
-        model = self.model
-        if isinstance(model.noise, Counts):
-            priors = model.priors(values, self.y.dtype)
-            return at_mode(model.noise, self.columns(values), self.y, self.present, priors, model.order)
-        return model.noise.whitening(values, self.inputs.noise, self.yerr, self.present)
+        def design() -> tuple[Blocks, Priors]:
+            return self.columns(values), self.model.priors(values, self.y.dtype)
+
+        return self.model.noise.linearise(values, self.observations, design, self.model.order)
 
     def gaussian(self, values: Values | None = None) -> "Problem":
-        """For counts, the Gaussian problem that matches theirs at these values, or else near the data."""
-        noise = self.model.noise
-        if not isinstance(noise, Counts):
+        """The problem with Gaussian noise that matches this one at these values, or else near the data."""
+        model = self.model
+        if model.noise.gaussian:
             return self
-        working: Any = (
-            Working(noise, noise.initial(self.y), self.y, self.present) if values is None else self.whitening(values)
-        )
-        model = self.model.replace(noise=White(jnp.ones((), self.y.dtype)))
-        return self._replace(model=model, y=jnp.where(self.present, working.response, 0), yerr=working.deviation)
+        if values is None:
+            ones = jnp.clip(jnp.ones(model.layout.size, self.y.dtype), model.low, model.high).astype(self.y.dtype)
+            working = cast(NonGaussian, model.noise).near_data(model.values(ones), self.observations)
+        else:
+            working = cast(Working, self.whitening(values))
+        return self.weighted(working.deviation)._replace(y=jnp.where(self.present, working.response(self.y), 0))
+
+    def weighted(self, deviations: Array | None) -> "Problem":
+        """The problem with independent Gaussian noise of these standard deviations."""
+        return self._replace(model=self.model.replace(noise=White(jnp.ones((), self.y.dtype))), yerr=deviations)
 
     def columns(self, values: Values) -> list[Array]:
         return self.model.columns(values, self.inputs.terms, self.y)
@@ -164,8 +173,8 @@ class Problem(NamedTuple):
             return self._short_system(values)
         whitening = whitening or self.whitening(values)
         columns = [whitening.whiten(block) for block in self.columns(values)]
-        y, settled = (whitening.response, whitening.settled) if isinstance(whitening, Working) else (self.y, True)
-        return System(columns, whitening.whiten(y[None])[0], whitening.log_det, settled)
+        y = whitening.whiten(whitening.response(self.y)[None])[0]
+        return System(columns, y, whitening.log_det, whitening.has_mode)
 
     def _short_system(self, values: Values) -> System:
         def vectors(part: Problem) -> Array:
@@ -178,7 +187,7 @@ class Problem(NamedTuple):
 
     def compress(self, values: Values) -> "Problem":
         """The problem with its data reduced once, if only priors and the noise level are left to tune."""
-        if not self.model.is_steady or self.model.size + 1 >= len(self.y):
+        if not self.model.has_fixed_design or self.model.size + 1 >= len(self.y):
             return self
         columns, y, log_det, _ = self.system(values)
         short = shorten(columns, y)

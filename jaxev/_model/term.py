@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxev._model.arrays import Encoder, chosen, numeric_tree
+from jaxev._model.likelihood import Likelihood
+from jaxev._model.noise import White
 from jaxev._model.origins import Translation
 from jaxev._model.part import Part
+from jaxev._model.prior import Flat, Prior
 from jaxev._model.tables import Selector
-from jaxev.noise import Noise, White
-from jaxev.priors import Flat, Prior
 
 MOST_COMPONENTS = 1000
 
@@ -93,11 +94,11 @@ class Model(Part):
         >>> model = Model(terms.constant(), terms.decays(count=2, lifetime=Free(0.1, 10, log=True)))
     """
 
-    def __init__(self, *terms: Term, noise: Noise | None = None):
+    def __init__(self, *terms: Term, noise: Likelihood | None = None):
         for term in terms:
             if not isinstance(term, Term):
                 raise TypeError(f"Model takes Term objects, one an argument, not {term!r}")
-        if not isinstance(noise, Noise | None):
+        if not isinstance(noise, Likelihood | None):
             raise TypeError(f"noise must be an object from jaxev.noise, such as White(), not {noise!r}")
         self.terms = terms
         self.noise = noise or White()

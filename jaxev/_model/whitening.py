@@ -3,6 +3,8 @@
 W acts on the last axis. It gives zero at missing points, whatever stood there.
 """
 
+from abc import abstractmethod
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,14 +18,20 @@ from jaxev._model.part import Part
 class Whitening(Part):
     log_det: Array | float
     """½ log det V over the points that are present."""
+    has_mode: Array | bool = True
+    """For a working problem, whether θ has a mode. Under a flat prior it has none if, say, classes are separable."""
 
+    @abstractmethod
     def whiten(self, rows: Array) -> Array:
         """W applied to each row."""
-        raise NotImplementedError
 
+    @abstractmethod
     def colour(self, white: Array) -> Array:
         """W⁻¹ applied to a vector."""
-        raise NotImplementedError
+
+    def response(self, y: Array) -> Array:
+        """What is regressed on the columns."""
+        return y
 
     def to_first_order(self) -> "Whitening":
         """The same, where a cheaper rule may give first derivatives of the cost and no higher ones."""

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._model.noise import White
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem, System
 from jaxev._model.reader import Inputs
 from jaxev.kernels import gprior
 from jaxev.kernels.criteria import exact_rss, neg_log, neg_log_over_sigma
 from jaxev.kernels.marginal import Priors, Solution, solve
-from jaxev.noise import White
 
 NO_MODE = 2
 """The value of a solution's `singular` where counts leave θ without a mode."""
@@ -35,10 +35,10 @@ class Marginal(NamedTuple):
 def integrate_out(problem: Problem, values: Values, system: System | None = None, key: Array | None = None) -> Marginal:
     """With a `key`, the solution is given one g drawn from its posterior, not averaged over g."""
     model = problem.model
-    columns, y, noise_log_det, settled = system or problem.system(values)
+    columns, y, noise_log_det, has_mode = system or problem.system(values)
     priors = model.priors(values, y.dtype)
     full = solve(columns, y, priors)
-    full = full._replace(singular=jnp.where(settled, full.singular, NO_MODE))
+    full = full._replace(singular=jnp.where(has_mode, full.singular, NO_MODE))
     floor = exact_rss(full.mean, full.norms)
     if any(model.g_blocks):
         priors_held = gprior.held_at_zero(priors, model.g_blocks)

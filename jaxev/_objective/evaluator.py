@@ -11,13 +11,12 @@ from jaxev._objective.general import general
 from jaxev._objective.point import Point
 from jaxev._objective.projected import projected
 from jaxev._objective.space import Space
-from jaxev.noise import Counts
 
 
 def evaluator(problem: Problem, space: Space) -> Callable[[Array], Point]:
     """The model's own cost, by the cheaper of the two routes that applies."""
     model = problem.model
-    plain = not any(model.g_blocks) and not isinstance(model.noise, Counts)
+    plain = not any(model.g_blocks) and model.noise.gaussian
     # Only the general route has a determinant that is neither whole nor absent.
     partial = model.has_gaussian if model.drops_flat_log_det else any(model.orthonormal)
     if not (plain and not partial and model.layout.basis.all() and model.has_few_slopes):

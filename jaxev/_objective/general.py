@@ -64,7 +64,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
             variance_slope = variance_slope.at[~basis].set(slope)
         if change is not None:
             curvature, variance_slope = matmul(change.T, matmul(curvature, change)), matmul(variance_slope, change)
-    singular, has_mode = solution.singular > 0, jnp.asarray(system.settled)
+    singular, has_mode = solution.singular > 0, jnp.asarray(system.has_mode)
     linear = Linear(
         solution.mean, solution.root, sensitivity, variance, variance_slope, singular, solution.norms, has_mode, value
     )
@@ -78,7 +78,7 @@ def _collapse(problem: Problem, marginal: Marginal, system: System) -> Array:
     if model.has_poles or not model.can_merge:
         return log_det
     squares = jnp.concatenate([jnp.sum(block**2, axis=1) for block in system.columns])
-    return log_det - jnp.sum(jnp.log(jnp.where(model.unheld & (squares > 0), squares, 1))) / 2
+    return log_det - jnp.sum(jnp.log(jnp.where(model.scale_free & (squares > 0), squares, 1))) / 2
 
 
 def _embed(block: Array, chosen: np.ndarray) -> Array:

@@ -90,7 +90,7 @@ def projected(problem: Problem, space: Space, z: Array, constant: Any = 0.0, act
     if penalised and model.has_poles:
         merging = summed(found.coefficients)
     elif model.can_merge:
-        merging = summed(found.coefficients - found.overlaps * (model.unheld * reciprocal(found.norms**2)))
+        merging = summed(found.coefficients - found.overlaps * (model.scale_free * reciprocal(found.norms**2)))
 
     value = neg_log(rss, noise_log_det + log_det, problem.dof, variance)
     singular, has_mode = found.singular > 0, jnp.array(True)

@@ -82,7 +82,7 @@ class Fit(Tabulated):
 
     @property
     def criterion(self) -> str:
-        return self._data.binding.model.criterion.value
+        return self._data.binding.model.criterion.name
 
     @property
     def origins(self) -> tuple[Any, ...]:
@@ -176,9 +176,7 @@ class Fit(Tabulated):
         theta = symmetric_ends(report.theta, factors[:, : model.size] * report.theta_errors)
         ends: list[dict[str, Any]] = [{"theta": self._batch(end)} for end in theta]
         if self.stderr:
-            params = model.per_step(
-                parameter_ends(model, self._estimate, factors[:, model.size :], level), inverse=True
-            )
+            params = model.stated(parameter_ends(model, self._estimate, factors[:, model.size :], level))
             ends = [self._named(end) | others for end, others in zip(params, ends, strict=True)]
         return {name: (ends[0][name], ends[1][name]) for name in ends[0]}
 

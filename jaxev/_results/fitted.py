@@ -40,8 +40,7 @@ class Fitted(NamedTuple):
     @property
     def has_process(self) -> bool:
         """Whether the curve includes a Gaussian process. AR1 noise is not part of it."""
-        noise = self.data.binding.model.noise
-        return noise.correlated and not noise.levelled
+        return self.data.binding.model.noise.has_process
 
     def observed(self) -> tuple[np.ndarray, np.ndarray | None]:
         """y and yerr, with NaN at the points that were left out."""
@@ -56,7 +55,7 @@ class Fitted(NamedTuple):
     def components(self) -> list[tuple[str, np.ndarray]]:
         """Each of several components, with its name. Those with free parameters stand on the sum of the rest."""
         model = self.data.binding.model
-        if getattr(model.noise, "link", "identity") != "identity" or not model.size:
+        if model.noise.link != "identity" or not model.size:
             return []
         with jax.enable_x64(True):
             model = model_at(model, self.estimate.params, self.inputs, None, noise=False)

@@ -25,7 +25,7 @@ def degrees_of_freedom(data: Data, estimate: Estimate) -> np.ndarray:
     model = data.binding.model
     dof = np.full((data.total, model.size + estimate.params.shape[1]), np.inf)
     if model.noise_is_free:
-        dof[:] = ((estimate.points - model.spent) / estimate.inflation)[:, None]
+        dof[:] = ((estimate.points - model.absorbed_dof) / estimate.inflation)[:, None]
     found = (estimate if estimate.dof is not None else with_satterthwaite(data, estimate)).dof
     if found.shape[1]:
         linear = np.append(np.arange(model.size), model.size + np.flatnonzero(model.layout.basis))
@@ -102,7 +102,7 @@ def parameter_ends(model: BoundModel, estimate: Estimate, factors: np.ndarray, l
     reach, units = factors * errors, estimate.units[:, variances]
     ends = np.where(logs, values * np.exp(_SIDES * reach / values), _away_from_bounds(values, reach, bounds))
     ends[..., variances] = _chi_square_ends(values[:, variances], errors[:, variances], units, level)
-    if model.noise.correlated and model.noise.levelled and model.concentrated and "rho" in model.layout.slices:
+    if model.concentrated and model.noise.level_is_reciprocal:
         # σ² is the innovations' variance over 1 − ρ², so its reciprocal is what is linear in ρ. As ρ
         # comes to a bound, it says nothing.
         ends[..., -1] = values[:, -1] / np.maximum(1 - _SIDES[..., 0] * reach[:, -1] / values[:, -1], 0)

@@ -11,7 +11,6 @@ from jaxev._model.bound import BoundModel
 from jaxev._model.layout import Parameter, Role
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.status import Cause, Status
-from jaxev.noise import AR1, Bernoulli, Counts
 
 _MOST_LINES = 6
 
@@ -92,15 +91,6 @@ _MESSAGES = {
     Cause.YERR_NOT_POSITIVE: "yerr is zero, negative or NaN at a point. Set y to NaN there to leave the point out.",
 }
 
-_SEPARATION = (
-    "The classes show separation: a combination of the columns tells zeros from ones without error, for some or all "
-    "points, so θ grows without limit. Give the coefficients a proper prior, such as priors.Gaussian(2.5)."
-)
-_NO_MODE = (
-    "θ has no finite estimate, as when a column covers only counts of zero (separation). Give the coefficients a "
-    "proper prior, such as priors.Gaussian(2.5), or remove that column."
-)
-
 
 def warn_of_failures(failures: Mapping[str, int], total: int, what: str = "fits", note: str = "") -> None:
     """`failures` counts the data sets that have each message."""
@@ -118,7 +108,7 @@ def summary(failures: Mapping[str, int]) -> list[str]:
 
 
 def data_message(model: BoundModel, cause: Cause) -> str:
-    if cause is Cause.Y_IMPOSSIBLE and isinstance(model.noise, Counts):
+    if cause is Cause.Y_IMPOSSIBLE:
         return f"y has a value that the likelihood does not allow: {model.noise.requirement}."
     return _MESSAGES[cause].format(fewest=model.fewest_points)
 
@@ -143,7 +133,7 @@ def _message(data: Data, cause: Cause, culprit: int, weak: bool) -> str:
     if cause.status is Status.INVALID_DATA:
         return data_message(model, cause)
     if cause is Cause.NO_MODE:
-        return _SEPARATION if isinstance(model.noise, Bernoulli) else _NO_MODE
+        return model.noise.no_mode_advice
     columns = [f"theta[{i}] (term {label!r})" for i, label in enumerate(data.column_labels)]
     labels = [repr(label) for parameter in model.layout.parameters for label in parameter.labels]
     name = [*columns, *labels, "'sigma'"][culprit]
@@ -161,15 +151,10 @@ def _parameter_at(model: BoundModel, entry: int) -> Parameter | None:
 
 def _bound_advice(model: BoundModel, entry: int, side: str, weak: bool) -> str:
     parameter = _parameter_at(model, entry)
-    if parameter is not None and parameter.name == "rho" and not parameter.terms and isinstance(model.noise, AR1):
+    if parameter is not None and not parameter.terms:
         bound = (model.low if side == "lower" else model.high)[entry]
-        if abs(bound) == 1:
-            return "The residuals wander like a random walk: add the trend that the model lacks, or fix rho."
-        if bound == 0:
-            return (
-                "The residuals show no positive correlation. Use White noise; or, to allow a negative one, number the "
-                "times on a regular grid."
-            )
+        if advice := model.noise.bound_advice(parameter.name, bound):
+            return advice
     if weak:
         return (
             "The data hardly determine it, so wider bounds would only let it drift further. Its part of the model may "

@@ -25,13 +25,13 @@ class Report:
 
     @cached_property
     def params(self) -> np.ndarray:
-        return self.data.binding.model.per_step(self.estimate.params, inverse=True)
+        return self.data.binding.model.stated(self.estimate.params)
 
     @cached_property
     def _stretch(self) -> np.ndarray:
         """The derivative of each reported parameter in the tuned one."""
         model, tuned = self.data.binding.model, self.estimate.params
-        return model.per_lag_slope(tuned)[:, : self.estimate.params_cov.shape[1]]
+        return model.stated_slope(tuned)[:, : self.estimate.params_cov.shape[1]]
 
     @property
     def errors(self) -> np.ndarray:
@@ -116,10 +116,4 @@ def origin_notes(data: Data) -> list[str]:
 
 def lag_notes(data: Data, estimate: Estimate) -> list[str]:
     model = data.binding.model
-    if model.noise.step is None or not np.isfinite(estimate.cost).any():
-        return []
-    lag, rho = vars(model.noise)["lag"], np.nanmedian(model.named(estimate.params)["rho"])
-    step = model.noise.step * lag
-    if np.isclose(model.noise.step, 1):
-        return [] if lag == 1 else [f"rho is over a lag of {lag:.6g}."]
-    return [f"rho is over a lag of {lag:g}. Over the typical step of {step:.6g}, which lag= can name, it is {rho:.4g}."]
+    return model.noise.notes(model.named(estimate.params)) if np.isfinite(estimate.cost).any() else []

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev._linalg.small import epsilon
-from jaxev._model.criterion import Criterion
+from jaxev._model.criterion import LeastSquares
 from jaxev._model.problem import Problem
 from jaxev._objective.evaluator import evaluator
 from jaxev._objective.space import Box, Space
@@ -86,7 +86,7 @@ def finish(
 
 
 def without_flat_log_det(problem: Problem) -> Problem:
-    return problem._replace(model=problem.model.replace(criterion=Criterion.LEAST_SQUARES))
+    return problem._replace(model=problem.model.replace(criterion=LeastSquares()))
 
 
 def alternate(

@@ -13,7 +13,6 @@ from jaxev._search.grid import Grid
 from jaxev._search.optimum import frame, locate, refine
 from jaxev._search.search import Notes, search, unplaced
 from jaxev._search.starts import neutral
-from jaxev.noise import Counts
 
 
 class Optima(NamedTuple):
@@ -40,7 +39,7 @@ class Optima(NamedTuple):
 def optima_of(problem: Problem, given: Array, grids: tuple[Grid, ...], bins: int) -> Optima:
     model, start = problem.model, neutral(problem.model, given)
     simple, basis = problem._replace(model=model.simplified()), model.layout.basis
-    if grids and basis.all() and not isinstance(model.noise, Counts):
+    if grids and basis.all() and model.noise.gaussian:
         space, z = frame(simple, start, ~unplaced(simple), Method())
         (*_, merged), notes, _ = search(simple, space, z, grids, Pool(), fresh=True, bins=bins)
     else:

@@ -20,7 +20,6 @@ from jaxev._search.grid import Grid, survey
 from jaxev._search.ordering import ordering
 from jaxev._search.search import search, unplaced
 from jaxev._search.starts import neutral, seed_variances, sweep
-from jaxev.noise import Counts
 
 _INSIDE = 0.01
 """As a share of the longest first step."""
@@ -76,7 +75,7 @@ def refine(
             return Optimum(alternate(problem, space, z, grids, max_steps, method), space)
         return Optimum(finish(problem, space, z, grids, max_steps, method, allowance, postponed), space)
 
-    if not grids or (layout.basis.all() and not isinstance(model.noise, Counts)):
+    if not grids or (layout.basis.all() and model.noise.gaussian):
         return attempt(start, jnp.array(False))
 
     # The first search ran under a guess of the noise and the priors, so search again under the tuned ones.

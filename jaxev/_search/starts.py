@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxev._linalg.small import epsilon, reciprocal
 from jaxev._model.bound import BoundModel
 from jaxev._model.layout import Role
+from jaxev._model.noise import White
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import integrate_out
 from jaxev._objective.projected import masked
@@ -17,7 +18,6 @@ from jaxev._search.families import families
 from jaxev._search.grid import from_axis, to_axis
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.marginal import BlockPrior, centred, flat_mask, regress, times
-from jaxev.noise import White
 
 _TRIALS = 9
 _LEAST_PIVOT = 1e-7

@@ -17,7 +17,6 @@ from jaxev._objective.general import gauss_newton
 from jaxev._objective.point import Point
 from jaxev._objective.space import Space
 from jaxev.kernels.marginal import regress
-from jaxev.noise import White
 
 _LEAST_ERRORS = 2.0
 """A mean count is raised to this many of its standard errors. With no counts, that gives Wilson's upper limit."""
@@ -27,24 +26,24 @@ _ROUNDS = 6
 
 
 def with_raised_counts(problem: Problem, space: Space, point: Point, *, own_curvature: bool) -> Point:
-    """For counts under the identity link, whose variance is their mean: the point with its error terms taken anew."""
+    """For counts whose variance vanishes with their mean: the point with its error terms taken anew."""
     model, basis, linear = problem.model, problem.model.layout.basis, point.details
     values = model.values(space.natural(point.z))
     columns, priors = problem.columns(values), model.priors(values, point.z.dtype)
     mean = jnp.maximum(combine(linear.mean, columns), 0)
 
-    def weighted(variances: Array) -> Problem:
-        deviations = jnp.sqrt(jnp.maximum(variances, jnp.finfo(mean.dtype).eps))
-        return problem._replace(model=model.replace(noise=White(jnp.ones((), mean.dtype))), yerr=deviations)
+    def weighted(means: Array) -> Problem:
+        variances = model.noise.moments(values, means, problem.inputs.noise, problem.yerr)[1]
+        return problem.weighted(jnp.sqrt(jnp.maximum(variances, jnp.finfo(mean.dtype).eps)))
 
-    def raise_means(_: Array, variances: Array) -> Array:
-        system = weighted(variances).system(values)
+    def raise_means(_: Array, means: Array) -> Array:
+        system = weighted(means).system(values)
         root = regress(system.columns, [system.y[None]], priors).root
         errors = jnp.sqrt(jnp.sum(matmul(root.T, jnp.concatenate(columns)) ** 2, axis=0))
         return jnp.maximum(mean, _LEAST_ERRORS * errors)
 
-    variances = lax.fori_loop(0, _ROUNDS, raise_means, mean + 0.1)
-    gaussian = weighted(variances)
+    means = lax.fori_loop(0, _ROUNDS, raise_means, mean + 0.1)
+    gaussian = weighted(means)
     whitening = gaussian.whitening(values)
     system = gaussian.system(values, whitening)
     marginal = integrate_out(gaussian, values, system)
@@ -57,7 +56,7 @@ def with_raised_counts(problem: Problem, space: Space, point: Point, *, own_curv
             raised = raised._replace(
                 curvature=(point.curvature * (basis == basis[:, None])).at[np.ix_(basis, basis)].set(block)
             )
-    return select(jnp.any(problem.present & (variances > mean)), raised, point)
+    return select(jnp.any(problem.present & (means > mean)), raised, point)
 
 
 def added_covariance(problem: Problem, space: Space, point: Point) -> Array:

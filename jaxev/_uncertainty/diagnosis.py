@@ -121,7 +121,7 @@ def _vanished(model: BoundModel, tiny: Array) -> Array:
     """Under a Gaussian prior a column of zeros is harmless, unless its parameters have no other."""
     parts = zip(model.blocks, jnp.split(tiny, model.offsets[1:-1]), strict=True)
     whole = [jnp.full(len(part), block.moves & jnp.all(part)) for block, part in parts]
-    return jnp.where(model.unheld, tiny, jnp.concatenate(whole) & ~model.known)
+    return jnp.where(model.scale_free, tiny, jnp.concatenate(whole) & ~model.known)
 
 
 def _of_values(problem: Problem, optimum: Optimum) -> list[_Finding]:

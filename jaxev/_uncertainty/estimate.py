@@ -22,7 +22,6 @@ from jaxev._uncertainty.boundary import added_covariance, with_raised_counts
 from jaxev._uncertainty.cusps import with_chords
 from jaxev._uncertainty.diagnosis import diagnose, require_error_bars
 from jaxev._uncertainty.sandwich import with_sandwich
-from jaxev.noise import Poisson
 
 
 class Estimate(NamedTuple):
@@ -79,7 +78,7 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     if model.may_have_cusps and point.curvature is not None and not shared.any():
         point = with_chords(problem, space, point)
         covariance = _covariance(point, space)
-    if isinstance(model.noise, Poisson) and model.noise.link == "identity" and model.size:
+    if model.noise.variance_can_vanish and model.size:
         point = with_raised_counts(problem, space, point, own_curvature=not shared.any())
         covariance = _covariance(point, space)
     if (shared & layout.basis).any() and point.curvature is not None:

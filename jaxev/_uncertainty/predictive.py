@@ -1,7 +1,7 @@
 """The posterior of f at new points, for one fitted data set."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,11 @@ from jax import Array, lax
 from jaxev._linalg.small import matmul
 from jaxev._linalg.vectors import inner
 from jaxev._model.bound import BoundModel
+from jaxev._model.noise import Noise
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem
 from jaxev._model.reader import Inputs
 from jaxev._uncertainty.estimate import Estimate
-from jaxev.noise import Counts
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,6 @@ def predictive(
 
     rows = linearised(model, inputs.terms, like)
     mean = matmul(estimate.theta, rows[: model.size])
-    level, counts = model.noise.level(values), model.noise if isinstance(model.noise, Counts) else None
     extra = jnp.zeros((request.rows,) * (1 + request.full_cov), like.dtype)
     if fitted is not None:
         known = linearised(fitted.model, fitted.inputs.terms, fitted.y)
@@ -66,15 +65,18 @@ def predictive(
         carried, left = _condition(fitted, values, jnp.concatenate([known, residual[None]]), new, request.full_cov)
         rows, mean = rows - carried[:-1], mean + carried[-1]
         # A process with a white part beside it belongs to the curve; one without is the noise.
-        extra += level * left if request.noise or not model.noise.levelled else 0
-    if counts is not None:
-        added = counts.variance(mean) * request.noise
-        mean, slope = jax.jvp(counts.mean, (mean,), (jnp.ones_like(mean),))
-        rows, extra = rows * slope, jnp.diag(added) if request.full_cov else added
-    elif request.noise and not (model.noise.correlated and model.noise.levelled):
-        deviation = model.noise.deviation(values, inputs.noise, yerr)
-        variance = level * (like + (1 if deviation is None else deviation**2))
+        if request.noise or model.noise.has_process:
+            extra += model.noise.level(values) * left
+
+    def moments(predictor: Array) -> tuple[Array, Array]:
+        return model.noise.moments(values, predictor, inputs.noise, yerr)
+
+    if request.noise:
+        variance = moments(mean)[1]
         extra += jnp.diag(variance) if request.full_cov else variance
+    if not model.noise.gaussian:
+        mean, slope = jax.jvp(lambda predictor: moments(predictor)[0], (mean,), (jnp.ones_like(mean),))
+        rows *= slope[None]
 
     columns, slopes = rows[: model.size], rows[model.size :]
     spread = matmul(estimate.root.T, columns) * jnp.sqrt(1 if request.given_params else estimate.inflation)
@@ -91,7 +93,7 @@ def predictive(
 
 def _condition(fitted: Problem, values: Values, rows: Array, new: Any, full_cov: bool) -> tuple[Array, Array]:
     """What each row, taken as noise at the fitted points, predicts at the new ones; and the covariance that is left."""
-    noise, whitening = fitted.model.noise, fitted.whitening(values)
+    noise, whitening = cast(Noise, fitted.model.noise), fitted.whitening(values)
     times = jnp.arange(len(fitted.y), dtype=rows.dtype) if fitted.inputs.noise is None else fitted.inputs.noise
     old, rows = (times, fitted.yerr), whitening.whiten(rows)
 

@@ -1,7 +1,9 @@
 """Noise models. Each works with missing points, and the Gaussian ones with `yerr`."""
 
+from jaxev._model.laplace import Counts, NonGaussian
+from jaxev._model.noise import Noise, White
 from jaxev.noise.autoregressive import AR1
-from jaxev.noise.counts import Bernoulli, Counts, Poisson
-from jaxev.noise.gaussian import Dense, Jitter, Noise, Varying, White
+from jaxev.noise.counts import Bernoulli, Poisson
+from jaxev.noise.gaussian import Dense, Jitter, Varying
 
-__all__ = ["AR1", "Bernoulli", "Counts", "Dense", "Jitter", "Noise", "Poisson", "Varying", "White"]
+__all__ = ["AR1", "Bernoulli", "Counts", "Dense", "Jitter", "Noise", "NonGaussian", "Poisson", "Varying", "White"]

@@ -1,5 +1,6 @@
 """First-order autoregressive noise, and the times of its points."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,11 @@ from jax import Array
 from jaxev._model.arrays import Encoder, array_library, chosen, concrete, numeric, only_column
 from jaxev._model.free import Free
 from jaxev._model.missing import masked
-from jaxev._model.part import Values
+from jaxev._model.noise import Noise, noise_level
+from jaxev._model.part import Ref, Values
 from jaxev._model.tables import Selector, is_table
+from jaxev._model.transforms import Transform
 from jaxev._model.whitening import Independent, Markov, Whitening
-from jaxev.noise.gaussian import Noise, noise_level
 
 _OFF_GRID = 1e-3
 """Times that are this close to a grid, in steps, are on it."""
@@ -50,6 +52,8 @@ class AR1(Noise):
     rows = False
     regular: Any = False
     """Once it has met the data: whether their times are whole steps apart."""
+    step: Any = None
+    """If rho is tuned as the correlation over a step of the data: that step, in units of the user's lag."""
 
     def __init__(
         self, rho: Any = None, sigma: Any = None, *, on: Selector = None, lag: float | None = None, rows: bool = False
@@ -88,6 +92,13 @@ class AR1(Noise):
             )
         return self.replace(params={**self.params, "rho": rho}, lag=lag, step=step, regular=clock.regular), clock
 
+    def check_rows(self, x: Any, columns: Sequence[Selector], batch: tuple[int, ...]) -> None:
+        if self.on is None and not self.rows:
+            require_time_order(x, [chosen(x, on) for on in columns], batch)
+
+    def transform(self, keyword: str) -> Transform:
+        return PerStep() if keyword == "rho" and self.step is not None else super().transform(keyword)
+
     def lower_limits(self, x: Any, present: Array) -> dict[str, Array]:
         """If all the lags of a data set are even, ρ and −ρ fit it alike, and the positive one is meant."""
         times = jnp.arange(len(present)) if x is None else x
@@ -103,6 +114,56 @@ class AR1(Noise):
         rho = jnp.asarray(self.resolve(values)["rho"])
         times = jnp.arange(len(present), dtype=rho.dtype) if x is None else x
         return Markov(rho, times, Independent(yerr, present), self.regular)
+
+    @property
+    def level_is_reciprocal(self) -> bool:
+        """σ² is the innovations' variance over 1 − ρ²."""
+        return isinstance(self.params["rho"], Ref)
+
+    def bound_advice(self, keyword: str, bound: float) -> str | None:
+        if keyword == "rho" and abs(bound) == 1:
+            return "The residuals wander like a random walk: add the trend that the model lacks, or fix rho."
+        if keyword == "rho" and bound == 0:
+            return (
+                "The residuals show no positive correlation. Use White noise; or, to allow a negative one, number the "
+                "times on a regular grid."
+            )
+        return None
+
+    def notes(self, params: Mapping[str, Any]) -> list[str]:
+        if self.step is None:
+            return []
+        if np.isclose(self.step, 1):
+            return [] if self.lag == 1 else [f"rho is over a lag of {self.lag:.6g}."]
+        step, rho = self.step * self.lag, np.nanmedian(params["rho"])
+        return [
+            f"rho is over a lag of {self.lag:g}. Over the typical step of {step:.6g}, which lag= can name, it is "
+            f"{rho:.4g}."
+        ]
+
+
+@dataclass(frozen=True)
+class PerStep(Transform):
+    """A correlation that is stated over the user's lag, and tuned over a typical step of the times."""
+
+    restates = True
+
+    def stated(self, reported: Any, owner: AR1) -> Any:
+        return _over_lags(reported, 1 / owner.step)
+
+    def from_stated(self, stated: Any, owner: AR1) -> Any:
+        return _over_lags(stated, owner.step)
+
+    @np.errstate(all="ignore")
+    def stated_slope(self, reported: np.ndarray, owner: AR1) -> np.ndarray:
+        power = 1 / owner.step
+        return power * np.abs(reported) ** (power - 1)
+
+
+def _over_lags(rho: Any, lags: Any) -> Any:
+    """`signed_power`, with a finite derivative at zero."""
+    library = array_library(rho, lags)
+    return library.where(rho == 0, rho, signed_power(library.where(rho == 0, 1, rho), lags))
 
 
 def signed_power(value: Any, power: Any) -> Any:

@@ -1,72 +1,15 @@
 """Likelihoods under which θ has no closed form. The predictor η = Φθ sets the mean through a link."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
+from jaxev._model.laplace import Counts
 from jaxev.kernels.poisson import draw_poisson
-from jaxev.noise.gaussian import Noise
 
 _BARRIER, _LEAST_MEAN = 1e-7, 1e-12
 """A trace of a count in every bin keeps a mean that is not an exponential above zero."""
-
-_ROUNDINGS = 16
-"""A count may be this many roundings from a whole number, as after a gain has been divided out."""
-
-
-class Counts(Noise):
-    """The base of likelihoods that are independent from point to point and have no parameters."""
-
-    link: str
-
-    @property
-    def requirement(self) -> str:
-        """What `allows` asks of y, for a message."""
-        return f"it is not a possible value under {type(self).__name__}"
-
-    def __init__(self) -> None:
-        self.set_params()
-
-    def _encode(self, x: Any) -> None:
-        return None
-
-    def allows(self, y: Array) -> Array:
-        raise NotImplementedError
-
-    def log_likelihood(self, predictor: Array, y: Array) -> Array:
-        raise NotImplementedError
-
-    def mean(self, predictor: Array) -> Array:
-        raise NotImplementedError
-
-    def variance(self, predictor: Array) -> Array:
-        raise NotImplementedError
-
-    def initial(self, y: Array) -> Array:
-        """A predictor close to the data."""
-        raise NotImplementedError
-
-    def draw(self, key: Array, predictor: Array) -> Array:
-        raise NotImplementedError
-
-    def information(self, predictor: Array) -> Array:
-        """The Fisher weights, here for a canonical link."""
-        return self.variance(predictor)
-
-    def derivatives(self, predictor: Array, y: Array) -> tuple[Array, Array]:
-        """The first derivative of each log likelihood in η, and minus the second."""
-        return y - self.mean(predictor), self.variance(predictor)
-
-    def unit(self, predictor: Array) -> Array | float:
-        """The change in η over which a quadratic is a fair guide."""
-        return 1.0
-
-    def towards(self, predictor: Array, target: Array, y: Array) -> Array:
-        """As far as Newton's step is trusted."""
-        return jnp.clip(target, predictor - 2 - jnp.abs(predictor), jnp.maximum(predictor, 0) + 2)
 
 
 class Poisson(Counts):
@@ -86,8 +29,7 @@ class Poisson(Counts):
         self.link, self.fractional = link, fractional
 
     def allows(self, y: Array) -> Array:
-        whole = jnp.abs(y - jnp.round(y)) <= _ROUNDINGS * jnp.finfo(y.dtype).eps * y
-        return (y >= 0) & (whole | self.fractional)
+        return y >= 0 if self.fractional else super().allows(y)
 
     @property
     def requirement(self) -> str:
@@ -121,7 +63,7 @@ class Poisson(Counts):
 
     def derivatives(self, predictor: Array, y: Array) -> tuple[Array, Array]:
         if self.link == "log":
-            return super().derivatives(predictor, y)
+            return y - jnp.exp(predictor), jnp.exp(predictor)
         return (y + _BARRIER) / predictor - 1, (y + _BARRIER) / predictor**2
 
     def unit(self, predictor: Array) -> Array | float:
@@ -142,6 +84,14 @@ class Bernoulli(Counts):
     def requirement(self) -> str:
         return "Bernoulli data must be 0 or 1"
 
+    @property
+    def no_mode_advice(self) -> str:
+        return (
+            "The classes show separation: a combination of the columns tells zeros from ones without error, for some "
+            "or all points, so θ grows without limit. Give the coefficients a proper prior, such as "
+            "priors.Gaussian(2.5)."
+        )
+
     def allows(self, y: Array) -> Array:
         return (y == 0) | (y == 1)
 
@@ -153,6 +103,9 @@ class Bernoulli(Counts):
 
     def variance(self, predictor: Array) -> Array:
         return jax.nn.sigmoid(predictor) * jax.nn.sigmoid(-predictor)
+
+    def information(self, predictor: Array) -> Array:
+        return self.variance(predictor)
 
     def derivatives(self, predictor: Array, y: Array) -> tuple[Array, Array]:
         return (2 * y - 1) * jax.nn.sigmoid((1 - 2 * y) * predictor), self.variance(predictor)

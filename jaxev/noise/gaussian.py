@@ -2,92 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._model.arrays import Encoder, chosen, numeric_tree
+from jaxev._model.arrays import Encoder, chosen
 from jaxev._model.free import Free
 from jaxev._model.levels import Levels
-from jaxev._model.part import Part, Values
+from jaxev._model.noise import Noise
+from jaxev._model.part import Values
 from jaxev._model.tables import Selector
 from jaxev._model.tracing import Source, Traced
-from jaxev._model.whitening import Full, Independent, Whitening
+from jaxev._model.whitening import Full, Whitening
 
 _TAKES_POINTS = (
     "the kernel must take two single points and return one number, but it {}. jaxev maps it over the pairs of "
     "points: write x1 - x2 in place of x1[:, None] - x2[None, :]"
 )
-
-
-class Noise(Part):
-    """The base of noise models. In its methods, x is what the encoder from `meet` returned."""
-
-    on: Selector = None
-    levelled: ClassVar[bool] = False
-    """Whether σ² multiplies the whole covariance. The other methods then leave that factor out."""
-    correlated: ClassVar[bool] = False
-    pointwise: ClassVar[bool] = False
-    """Whether any part of the rows can be whitened without the others."""
-    step: Any = None
-    """If its "rho" is tuned as the correlation over a step of the data: that step, in units of the user's lag."""
-
-    def meet(self, x: Any) -> tuple["Noise", Encoder]:
-        """The noise model with whatever it takes from the fitted x fixed, and how it reads any x."""
-        return self, self._encode
-
-    def _encode(self, x: Any) -> Any:
-        return numeric_tree(chosen(x, self.on), "the noise's x")
-
-    def traced(self, shapes: Values, x: Any, dtype: Any) -> "Noise":
-        """The noise model with any function of the user's replaced by its trace. `shapes` are the free values'."""
-        return self
-
-    def shape(self, keyword: str) -> tuple[int, ...] | None:
-        """The shape of a free parameter, where the model decides it."""
-        return () if keyword in self.scales else None
-
-    def lower_limits(self, x: Any, present: Array) -> dict[str, Array]:
-        """For free parameters whose range one data set narrows: the least value, by name."""
-        return {}
-
-    def level(self, values: Values) -> Any:
-        return self.resolve(values)["sigma"] if self.levelled else 1.0
-
-    def seed(self, spread: Array, yerr: Array | None, present: Array) -> tuple[Any, Any, Any]:
-        """For a free variance: a start, the size below which it is as good as zero, and the least it may be.
-
-        `spread` is the variance of a pilot fit's residuals, over yerr² if there are error bars.
-        """
-        return spread, 1e-10 * spread, 1e-16 * spread
-
-    def deviation(self, values: Values, x: Any, yerr: Array | None) -> Array | None:
-        """The standard deviation of the part that is independent from point to point; None for 1."""
-        return yerr
-
-    def covariance(self, values: Values, first: Any, second: Any) -> Array:
-        """The covariance of the correlated part at two points, each given as (x, yerr)."""
-        raise NotImplementedError
-
-    def whitening(self, values: Values, x: Any, yerr: Array | None, present: Array) -> Whitening:
-        deviation = self.deviation(values, x, yerr)
-        return Independent(deviation, present)
-
-
-class White(Noise):
-    """Independent noise of standard deviation σ, or σ·yerr. With `sigma=1`, error bars are absolute."""
-
-    scales = ("sigma",)
-    levelled = pointwise = True
-
-    def __init__(self, sigma: Any = None):
-        self.set_params(sigma=noise_level(sigma))
-
-    def _encode(self, x: Any) -> None:
-        return None
 
 
 class Jitter(Noise):
@@ -150,6 +84,8 @@ class Varying(Noise):
         >>> noise = Varying(lambda x, sigma, power: sigma * x**power, sigma=Free(), power=Free(-2, 2))
     """
 
+    has_function = True
+
     def __init__(self, fn: Callable[..., Array], *, on: Selector = None, **params: Any):
         self.fn, self.on = fn, on
         self.set_params(**params)
@@ -174,7 +110,8 @@ class Dense(Noise):
     """
 
     scales = ("sigma",)
-    correlated = True
+    correlated = has_function = True
+    dense_matrices = 8
 
     def __init__(self, kernel: Callable[..., Array], sigma: Any = None, *, on: Selector = None, **params: Any):
         self.kernel, self.on = kernel, on
@@ -182,6 +119,9 @@ class Dense(Noise):
 
     def seed(self, spread: Array, yerr: Array | None, present: Array) -> tuple[Any, Any, Any]:
         return spread / 10, 1e-8 * spread, 1e-10 * spread
+
+    def scale_width(self, spread: Array, mean_yerr: Array | float) -> Array:
+        return spread / mean_yerr  # σ multiplies the error bars.
 
     def _variance(self, values: Values, yerr: Array | None) -> Array:
         return self.resolve(values)["sigma"] * (1 if yerr is None else yerr**2)
@@ -214,13 +154,3 @@ class Dense(Noise):
     def whitening(self, values: Values, x: Any, yerr: Array | None, present: Array) -> Whitening:
         matrix = jax.vmap(lambda a: jax.vmap(lambda b: self.covariance(values, (a, None), (b, None)))(x))(x)
         return Full(matrix + jnp.eye(len(present), dtype=bool) * self._variance(values, yerr), present)
-
-
-def noise_level(sigma: Any) -> Any:
-    if sigma is None:
-        return Free()
-    if not isinstance(sigma, Free) and np.ndim(sigma):
-        raise ValueError("sigma must be one number: give a standard deviation for each point as yerr")
-    if isinstance(sigma, int | float) and sigma <= 0:
-        raise ValueError(f"sigma must be positive, not {sigma}")
-    return sigma

@@ -38,7 +38,7 @@ KNOWN = priors.Gaussian(2, relative=True)
 )
 def test_the_two_routes_agree(model, criterion, x64, monkeypatch):
     monkeypatch.setattr(evaluator, "general", lambda *_: pytest.fail("variable projection does not apply"))
-    data = prepare(model, X, Y, Purpose(Criterion(criterion)), yerr=1 + X / 10)
+    data = prepare(model, X, Y, Purpose(Criterion.named(criterion)), yerr=1 + X / 10)
 
     @jax.jit
     def both(arrays):
