@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, primitives
 
 from jaxev._linalg.guarded import guarded, quotient_slope
 
@@ -35,6 +35,9 @@ _BODIES = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
 """Where a loop or a branch holds its body."""
 
 _JAX = str(Path(jax.__file__).parent)
+_JAX_FUNCTIONS = [str(Path(_JAX, "_src", part)) for part in ("numpy", "nn", "scipy/special.py", "lax/other.py")]
+"""Where JAX defines functions whose custom derivatives call nothing of the user's."""
+
 _OCCASION, _OCCASIONS = jax.make_user_context(), itertools.count()
 """JAX remembers no trace from a context with another value."""
 
@@ -70,8 +73,7 @@ class Program:
         needed = self._prune()
         self.reads = tuple(slot in needed for slot in range(len(closed.in_avals)))
         shapes = tuple((value.shape, value.dtype) for value in (*closed.in_avals, *captured))
-        steps = tuple((s.equation.primitive.name, *map(_operand_key, s.operands), _settings(s)) for s in self.steps)
-        self._key = shapes, steps, tuple(map(_operand_key, self.outputs))
+        self._key = shapes, tuple(self.constants), tuple(map(_step_key, self.steps)), _operands_key(self.outputs)
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -82,6 +84,11 @@ class Program:
 
     def __repr__(self) -> str:
         return f"Program{self._key}"
+
+    @property
+    def cache_key(self) -> tuple:
+        """Stands for it on disk. A primitive that runs code which the key does not show leaves it no fingerprint."""
+        return self._key, [step.equation.primitive for step in self.steps if _hides_code(step)]
 
     @property
     def outline(self) -> str:
@@ -226,8 +233,31 @@ def _shape_of(variable: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(variable.aval.shape, variable.aval.dtype)
 
 
-def _operand_key(operand: Any) -> Hashable:
-    return operand if isinstance(operand, int) else np.asarray(operand.val).tobytes()
+def _step_key(step: Step) -> Hashable:
+    return step.equation.primitive.name, _operands_key(step.operands), step.results, _settings(step)
+
+
+def _operands_key(operands: Sequence) -> Hashable:
+    return tuple(o if isinstance(o, int) else (o.aval.dtype, *_array_key(np.asarray(o.val))) for o in operands)
+
+
+def _array_key(array: np.ndarray) -> tuple:
+    return array.dtype, array.shape, array.tobytes()
+
+
+def _hides_code(step: Step) -> bool:
+    """Whether it is a primitive from outside JAX, or has a derivative that is neither JAX's own nor in the key."""
+    primitive = step.equation.primitive
+    if primitive.name == "custom_jvp_call" and step.nested:
+        rule = getattr(step.equation.params.get("jvp_jaxpr_fun"), "debug_info", None)
+        return not any(folder in getattr(rule, "func_src_info", "") for folder in _JAX_FUNCTIONS)
+    return primitive.name.startswith("custom_vjp") or primitive not in _jax_primitives()
+
+
+@cache
+def _jax_primitives() -> set[Primitive]:
+    modules = jax.lax, jax.lax.linalg, primitives
+    return {value for module in modules for value in vars(module).values() if isinstance(value, Primitive)}
 
 
 def _settings(step: Step) -> Hashable:
@@ -237,7 +267,7 @@ def _settings(step: Step) -> Hashable:
         return _setting_key(_custom_derivative(step.equation))
     if name in ("custom_jvp_call", "custom_vjp_call"):
         return _setting_key(params["call_jaxpr"])
-    return tuple(map(_setting_key, params.values()))
+    return _setting_key(params)
 
 
 def _setting_key(value: Any) -> Hashable:
@@ -247,7 +277,15 @@ def _setting_key(value: Any) -> Hashable:
         return program, *map(contents, captured)
     if isinstance(value, tuple | list):
         return tuple(map(_setting_key, value))
-    return value if isinstance(value, Hashable) else repr(value)
+    if isinstance(value, dict):
+        return tuple((name, _setting_key(item)) for name, item in value.items())
+    if isinstance(value, np.ndarray):
+        return _array_key(value)
+    return value if isinstance(value, Hashable) else _Printed(repr(value))
+
+
+class _Printed(str):
+    """A setting that is known only as it prints, which is too little to find code on disk by."""
 
 
 def _custom_derivative(equation: JaxprEqn) -> ClosedJaxpr:

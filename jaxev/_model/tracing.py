@@ -105,6 +105,11 @@ class Recording:
     """Of the program's arguments, in the pair (args, kwargs)."""
     source: Source = field(compare=False)
 
+    @property
+    def cache_key(self) -> tuple:
+        """What comes from a pickle will trace the function as it then is."""
+        return self.program if isinstance(self.program, Program) else self.source.fn, self.paths
+
     def __reduce__(self) -> tuple:
         stored = self.program if isinstance(self.program, _Stored) else _Stored(self.program.outline, jax.__version__)
         return _unpickled, (stored, self.source)
@@ -238,6 +243,10 @@ class Sealed:
 
     def __call__(self, *args: Any) -> Array:
         return self.traced(*args)
+
+    @property
+    def cache_key(self) -> Hashable:
+        return self.traced.contents
 
     def __hash__(self) -> int:
         return hash(self.traced.recording)

@@ -1,48 +1,154 @@
-"""Compiled code, kept under a key that says what it computes."""
+"""Compiled code, kept under a key that says what it computes: in memory, and on disk for the next process.
 
-from collections import OrderedDict
+Code on disk is found by the key's fingerprint, without tracing. If the key has none, because it holds a function or a
+class of the user's, the program is traced and found by its text.
+"""
+
+import logging
 from collections.abc import Callable, Hashable
-from threading import RLock
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
-from jax.stages import Lowered
+from jax.stages import Compiled, Lowered
 
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
-}
-"""The kernels are plain loops, which LLVM's higher levels make slower to compile and no faster to run."""
+from jaxev._runtime import entries, folder
+from jaxev._runtime.compiler import build
+from jaxev._runtime.environment import environment, source_is_as_imported, tracing_settings
+from jaxev._runtime.fingerprint import OpaqueError, fingerprint
 
 KEPT = 256
 """How many executables stay in memory, so that the code of models that are gone is freed."""
 
+Lower = Callable[[], tuple[Lowered, Any]]
+
+_log = logging.getLogger("jaxev.cache")
+
 
 class Executable(NamedTuple):
-    run: Callable
+    run: Compiled
     description: Any
     """Of its results: pytree structures, shapes and types."""
     scratch_bytes: int
     """The memory that one call takes beyond its arguments and results."""
 
 
-_kept: OrderedDict[Hashable, Executable] = OrderedDict()
-_lock = RLock()
+@dataclass
+class _Slot:
+    code: Executable | None = None
+    making: Any = field(default_factory=Lock)
 
 
-def executable(key: Hashable, device: jax.Device, lower: Callable[[], tuple[Lowered, Any]]) -> Executable:
-    """The code for this key. `lower` traces it and describes its results, and is called only if there is none yet."""
-    with _lock:
-        if (key, device) not in _kept:
-            _kept[key, device] = _compile(device, *lower())
-            while len(_kept) > KEPT:
-                _kept.popitem(last=False)
-        _kept.move_to_end((key, device))
-        return _kept[key, device]
+_finding = Lock()
 
 
-def _compile(device: jax.Device, lowered: Lowered, description: Any) -> Executable:
-    compiled = lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+@lru_cache(maxsize=KEPT)
+def _slot(key: Hashable, device: jax.Device, settings: tuple) -> _Slot:
+    return _Slot()
+
+
+def executable(key: Hashable, device: jax.Device, lower: Lower) -> Executable:
+    """The code for this key. `lower` traces it and describes its results, and is called only if there is none yet.
+
+    The key must tell all that `lower` reads, but for jaxev's source and JAX's settings. Threads wait for one another
+    only if they want the same code.
+    """
+    with _finding:
+        slot = _slot(key, device, tracing_settings())
+    with slot.making:
+        if slot.code is None:
+            slot.code = _load_or_compile(key, device, lower)
+        return slot.code
+
+
+def _load_or_compile(key: Hashable, device: jax.Device, lower: Lower) -> Executable:
+    place = folder.cache_folder()
+    surroundings = place and environment(device)
+    if not place or not surroundings:
+        lowered, description = lower()
+        return _described(build(lowered, device).compiled, description)
+    disk = _Disk(place, surroundings, device)
+
+    try:
+        name = fingerprint(key, disk.stand_ins)
+    except OpaqueError as error:
+        _log.debug("tracing, since the key holds %r", error.args[0])
+        name = None
+    if name and (code := disk.load(name)):
+        return code
+
+    lowered, description = lower()
+    text = lowered.as_text()
+    forms = _Forms(lowered.in_tree, lowered.out_tree, description)
+    stored_forms = forms if name and disk.can_store(forms) else None
+    if stored_forms is None:
+        name = None
+        with suppress(OpaqueError):
+            name = entries.text_fingerprint(lowered, text)
+        if name and (code := disk.load(name, forms)):
+            return code
+
+    compiled, fresh = build(lowered, device)
+    code = _described(compiled, description)
+    if name and fresh:
+        disk.store(name, code, text, stored_forms)
+    return code
+
+
+class _Forms(NamedTuple):
+    """What tracing tells besides the program."""
+
+    in_tree: Any
+    out_tree: Any
+    description: Any
+
+
+@dataclass
+class _Disk:
+    """The entries for one device. Whatever goes wrong with one, the code can still be compiled, so nothing raises."""
+
+    place: Path
+    surroundings: str
+    device: jax.Device
+    stand_ins: dict[str, Any] = field(default_factory=dict)
+
+    def load(self, name: str, forms: _Forms | None = None) -> Executable | None:
+        contents = folder.read(self.place, self._full(name))
+        if contents is None:
+            return None
+        try:
+            code, scratch_bytes, stored_forms = entries.loads(contents, self.stand_ins)
+            in_tree, out_tree, description = forms or stored_forms
+            return Executable(entries.unpack_code(code, in_tree, out_tree, self.device), description, scratch_bytes)
+        except Exception:
+            _log.debug("could not load compiled code", exc_info=True)
+            return None
+
+    def can_store(self, forms: _Forms) -> bool:
+        """Whether they come back from a pickle as they are."""
+        try:
+            return fingerprint(entries.loads(entries.dumps(forms), self.stand_ins)) == fingerprint(forms)
+        except Exception:
+            _log.debug("could not store the forms of arguments and results", exc_info=True)
+            return False
+
+    def store(self, name: str, code: Executable, text: str, forms: _Forms | None) -> None:
+        try:
+            contents = entries.dumps((entries.pack_code(code.run, text), code.scratch_bytes, forms))
+        except Exception:
+            _log.debug("could not store compiled code", exc_info=True)
+            return
+        if source_is_as_imported():
+            folder.write(self.place, self._full(name), contents)
+
+    def _full(self, name: str) -> str:
+        return fingerprint((name, self.surroundings))
+
+
+def _described(compiled: Compiled, description: Any) -> Executable:
     memory = compiled.memory_analysis()
     return Executable(compiled, description, memory.temp_size_in_bytes if memory else 0)
