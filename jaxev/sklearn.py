@@ -12,6 +12,7 @@ from jaxev._model.term import Model, Term
 from jaxev._results.fit import Fit
 from jaxev._results.messages import warn_of_failures
 from jaxev._runtime.extras import optional
+from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.status import Status
 
 optional("sklearn", "sklearn")
@@ -50,6 +51,7 @@ class EvidenceRegressor(RegressorMixin, BaseEstimator):
         self.model = model
         self.criterion = criterion
 
+    @waiting("fitting")
     def fit(self, X: Any, y: Any) -> Self:
         """Tune the model on X, of shape (samples, features), and y, of shape (samples,)."""
         if not isinstance(self.model, Model | None):

@@ -19,6 +19,7 @@ from jaxev._model.bound import Kind
 from jaxev._model.term import Model
 from jaxev._results.messages import warn_of_failures
 from jaxev._runtime.extras import optional
+from jaxev._runtime.progress import waiting
 from jaxev.kernels.posterior import Prediction
 
 _DRAWS = 256
@@ -74,6 +75,7 @@ class Comparison(Tabulated):
         """The logarithm of the factor in favour of the first model, whatever the prior weights."""
         return self.log_values[first] - self.log_values[second]
 
+    @waiting("predicting")
     def predict(self, x: Any, *, noise: bool = False, yerr: Any = None, batched_x: bool | None = None) -> Prediction:
         """The average over the models, and over each one's parameters."""
         parts = [average_prediction(one, x, noise, yerr, batched_x) for one in self._integrations.values()]
@@ -137,6 +139,7 @@ class Comparison(Tabulated):
         return Table(f"{title}, best: {best!r}", names, formatted)
 
 
+@waiting("comparing models")
 def compare(
     models: Mapping[Any, Model],
     x: Any,

@@ -22,6 +22,7 @@ from jaxev._model.term import Model
 from jaxev._optimize.method import Method
 from jaxev._results.fit import Fit
 from jaxev._runtime.extras import optional
+from jaxev._runtime.progress import waiting
 
 _POINTS, _REACH = 161, 8
 
@@ -96,6 +97,7 @@ class Curve(Tabulated):
         return Table(f"Curve of the {self.kind} over {over}", list(self.grids), ends | {"best": self._best_values()})
 
 
+@waiting("computing a curve")
 def curve(
     model: Model, x: Any, y: Any, grids: str | dict[str, Any], *, yerr: Any = None, criterion: str = "restricted"
 ) -> Curve:

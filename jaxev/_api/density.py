@@ -19,6 +19,7 @@ from jaxev._model.problem import Problem
 from jaxev._model.term import Model
 from jaxev._runtime.compilation import compiled
 from jaxev._runtime.precision import as_dtype, in_precision
+from jaxev._runtime.progress import waiting
 from jaxev._search.starts import neutral
 
 
@@ -62,6 +63,7 @@ class LogDensity:
         return self._call(_params, position)
 
 
+@waiting("preparing a density")
 def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None, criterion: str = "restricted") -> LogDensity:
     """The log posterior of the free parameters, under `evidence`'s priors, for another library's sampler.
 

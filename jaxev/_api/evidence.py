@@ -26,8 +26,8 @@ from jaxev._model.criterion import Criterion
 from jaxev._model.problem import Problem
 from jaxev._model.term import Model, whole
 from jaxev._results.messages import data_message, summary, warn_of_failures
-from jaxev._runtime.batches import progress_bar
 from jaxev._runtime.memory import require_memory
+from jaxev._runtime.progress import progress_bar, waiting
 from jaxev._uncertainty.status import Cause, Status, count_statuses
 
 TOLERANCE, _LEAST_TOLERANCE = 0.01, 1e-5
@@ -148,6 +148,7 @@ class Evidence(Tabulated):
         return cls(log_value, error, kind, status, method, truncated, pole_mass, None, failures_of(outcome, model))
 
 
+@waiting("integrating")
 def evidence(
     model: Model,
     x: Any,

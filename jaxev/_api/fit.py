@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import optax
-from tqdm import tqdm
 
 from jaxev._batch.fitting import run_fit
 from jaxev._io.data import Data
@@ -18,11 +17,12 @@ from jaxev._model.term import Model, whole
 from jaxev._optimize.method import Method
 from jaxev._results.fit import Fit
 from jaxev._results.messages import warn_of_failures
-from jaxev._runtime.batches import progress_bar
 from jaxev._runtime.precision import float_type
+from jaxev._runtime.progress import Progress, progress_bar, waiting
 from jaxev._uncertainty.estimate import Estimate
 
 
+@waiting("fitting")
 def fit(
     model: Model,
     x: Any,
@@ -81,7 +81,7 @@ def estimate_all(
     max_steps: int | None = None,
     shared: Any = False,
     criterion: str | None = "restricted",
-    progress: tqdm | None = None,
+    progress: Progress | None = None,
     lone: bool = True,
     dtype: Any = None,
     **options: Any,

@@ -22,9 +22,11 @@ from jaxev._model.term import Term, whole
 from jaxev._model.tracing import Source, Traced
 from jaxev._results.messages import warn_of_failures
 from jaxev._runtime.batches import map_batch
+from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.status import Cause, Status
 
 
+@waiting("integrating")
 def integrate(
     log_likelihood: Callable[..., Any], *, seed: int = 0, tolerance: float = TOLERANCE, **params: Any
 ) -> Evidence:

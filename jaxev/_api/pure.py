@@ -22,6 +22,7 @@ from jaxev._optimize.implicit import following
 from jaxev._optimize.method import Method
 from jaxev._runtime.compilation import compiled
 from jaxev._runtime.precision import as_dtype, in_precision, is_traced
+from jaxev._runtime.progress import waiting
 from jaxev._search.optimum import find_optimum
 from jaxev._search.ordering import ordering
 from jaxev._uncertainty.estimate import natural_optimum, status_of
@@ -36,6 +37,7 @@ class Tuned(NamedTuple):
     theta: Any
 
 
+@waiting("computing a cost")
 def cost(
     model: Model,
     params: dict[str, Any],
@@ -64,6 +66,7 @@ def cost(
     return in_precision(compute, (model, params, x, y, yerr), dtype)
 
 
+@waiting("tuning")
 def tune(
     model: Model,
     x: Any,

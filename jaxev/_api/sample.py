@@ -22,6 +22,7 @@ from jaxev._results.prediction import model_at, new_points
 from jaxev._results.report import origin_notes
 from jaxev._runtime.extras import optional
 from jaxev._runtime.memory import require_memory
+from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.predictive import Request
 from jaxev._uncertainty.status import Status
 from jaxev.kernels.posterior import Prediction
@@ -61,6 +62,7 @@ class Samples(Tabulated):
         """For each term, the x to which its θ refers, as in `Fit.origins`."""
         return self._integration.data.reported_origins
 
+    @waiting("predicting")
     def predict(self, x: Any, *, noise: bool = False, yerr: Any = None, batched_x: bool | None = None) -> Prediction:
         """The continuous model average (Eq. 16): the mean and standard deviation over all parameters."""
         return average_prediction(self._integration, x, noise, yerr, batched_x)
@@ -105,6 +107,7 @@ class Samples(Tabulated):
         return Table(title, list(named), columns, origin_notes(self._integration.data))
 
 
+@waiting("sampling")
 def sample(
     model: Model,
     x: Any,

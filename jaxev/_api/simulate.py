@@ -19,10 +19,12 @@ from jaxev._runtime.batches import chunk_size, map_batch
 from jaxev._runtime.compilation import compiled
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.precision import as_dtype
+from jaxev._runtime.progress import waiting
 from jaxev._search.ordering import ordering
 from jaxev._uncertainty.simulation import Truth, cramer_rao, draw_data
 
 
+@waiting("simulating")
 def simulate(
     model: Model, x: Any, truth: dict[str, Any], *, trials: int | range, seed: int = 0, yerr: Any = None
 ) -> np.ndarray:

@@ -18,8 +18,8 @@ from jaxev._results.fit import Fit
 from jaxev._results.messages import warn_of_failures
 from jaxev._results.report import flag_overflows
 from jaxev._results.tally import Tally
-from jaxev._runtime.batches import progress_bar
 from jaxev._runtime.memory import require_memory
+from jaxev._runtime.progress import progress_bar, waiting
 from jaxev._uncertainty.status import Status
 
 _BLOCK_POINTS = 2**23
@@ -146,6 +146,7 @@ class Study(Tabulated):
         return Table(title, list(entries(self.truth)), columns)
 
 
+@waiting("running a study")
 def study(
     model: Model,
     x: Any,

@@ -24,6 +24,7 @@ from jaxev._results.intervals import (
 from jaxev._results.messages import fit_failures, summary
 from jaxev._results.prediction import draw, predict
 from jaxev._results.report import Report, flag_overflows, lag_notes, origin_notes
+from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.status import Status, count_statuses
 from jaxev.kernels.posterior import Posterior, Prediction
@@ -180,6 +181,7 @@ class Fit(Tabulated):
             ends = [self._named(end) | others for end, others in zip(params, ends, strict=True)]
         return {name: (ends[0][name], ends[1][name]) for name in ends[0]}
 
+    @waiting("predicting")
     def predict(
         self,
         x: Any,

@@ -91,12 +91,15 @@ _MESSAGES = {
     Cause.YERR_NOT_POSITIVE: "yerr is zero, negative or NaN at a point. Set y to NaN there to leave the point out.",
 }
 
+_CALLER = 4
+"""The depth of the user's call in the stack: above `warn_of_failures`, the verb, and its wrapper `waiting`."""
+
 
 def warn_of_failures(failures: Mapping[str, int], total: int, what: str = "fits", note: str = "") -> None:
     """`failures` counts the data sets that have each message."""
     if failures:
         headline = f"{sum(failures.values())} of {total} {what} are not ok.{note}"
-        warnings.warn("\n".join([headline, *summary(failures)]), FitWarning, stacklevel=3)
+        warnings.warn("\n".join([headline, *summary(failures)]), FitWarning, stacklevel=_CALLER)
 
 
 def summary(failures: Mapping[str, int]) -> list[str]:

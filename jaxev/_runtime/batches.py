@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -165,12 +164,3 @@ def _repeat_on_threads(work: Callable[[], bool], workers: int) -> None:
         repeat()
     for helper in helpers:
         helper.result()
-
-
-def progress_bar(total: int, unit: str) -> AbstractContextManager:
-    """A bar that appears only on a terminal, and only once a run has taken a while; None for a single member."""
-    return (
-        tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=3, leave=False, disable=None)
-        if total > 1
-        else nullcontext()
-    )

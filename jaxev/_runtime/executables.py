@@ -6,7 +6,6 @@ class of the user's, the program is traced and found by its text.
 
 import logging
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +19,8 @@ from jaxev._runtime import entries, folder
 from jaxev._runtime.compiler import build
 from jaxev._runtime.environment import environment, source_is_as_imported, tracing_settings
 from jaxev._runtime.fingerprint import OpaqueError, fingerprint
+from jaxev._runtime.forking import require_working_jax
+from jaxev._runtime.progress import compiling
 
 KEPT = 256
 """How many executables stay in memory, so that the code of models that are gone is freed."""
@@ -57,6 +58,7 @@ def executable(key: Hashable, device: jax.Device, lower: Lower) -> Executable:
     The key must tell all that `lower` reads, but for jaxev's source and JAX's settings. Threads wait for one another
     only if they want the same code.
     """
+    require_working_jax()
     with _finding:
         slot = _slot(key, device, tracing_settings())
     with slot.making:
@@ -69,10 +71,10 @@ def _load_or_compile(key: Hashable, device: jax.Device, lower: Lower) -> Executa
     place = folder.cache_folder()
     surroundings = place and environment(device)
     if not place or not surroundings:
-        lowered, description = lower()
-        return _described(build(lowered, device).compiled, description)
+        with compiling():
+            lowered, description = lower()
+            return _described(build(lowered, device).compiled, description)
     disk = _Disk(place, surroundings, device)
-
     try:
         name = fingerprint(key, disk.stand_ins)
     except OpaqueError as error:
@@ -80,19 +82,25 @@ def _load_or_compile(key: Hashable, device: jax.Device, lower: Lower) -> Executa
         name = None
     if name and (code := disk.load(name)):
         return code
+    with compiling():
+        return _from_trace(disk, name, *lower())
 
-    lowered, description = lower()
+
+def _from_trace(disk: "_Disk", name: str | None, lowered: Lowered, description: Any) -> Executable:
+    """`name` is the key's fingerprint, if it has one."""
     text = lowered.as_text()
     forms = _Forms(lowered.in_tree, lowered.out_tree, description)
     stored_forms = forms if name and disk.can_store(forms) else None
     if stored_forms is None:
-        name = None
-        with suppress(OpaqueError):
+        try:
             name = entries.text_fingerprint(lowered, text)
+        except OpaqueError as error:
+            _log.debug("compiling, since the program has %s", error)
+            name = None
         if name and (code := disk.load(name, forms)):
             return code
 
-    compiled, fresh = build(lowered, device)
+    compiled, fresh = build(lowered, disk.device)
     code = _described(compiled, description)
     if name and fresh:
         disk.store(name, code, text, stored_forms)
