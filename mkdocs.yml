@@ -29,6 +29,7 @@ nav:
       - api.md
       - architecture.md
       - extending.md
+      - glossary.md
 plugins:
   - search
   - mkdocstrings:

@@ -1,6 +1,6 @@
 """Fit and compare models y = Φ(x, α)θ + noise, with θ integrated out exactly."""
 
-from jaxev import noise, priors, terms
+from jaxev import extend, noise, priors, terms
 from jaxev._api.comparable import IncomparableError
 from jaxev._api.compare import Comparison, compare
 from jaxev._api.curve import Curve, curve, profile
@@ -52,6 +52,7 @@ __all__ = [
     "cost_terms",
     "curve",
     "evidence",
+    "extend",
     "fit",
     "integrate",
     "log_density",

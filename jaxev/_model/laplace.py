@@ -24,6 +24,14 @@ _TOLERANCE_POWER = 0.4
 _SIMULATED_POINTS = 2**17
 """The information in a likelihood's own parameters is averaged over about this many simulated points."""
 
+LEAST_MEAN = 1e-12
+"""A mean count under the identity link is kept above this."""
+
+_NEGLIGIBLE_COUNT = 1e-3
+
+_FASTEST_FALL = 5
+"""A step divides a mean count by at most this."""
+
 _ROUNDINGS = 16
 """A count may be this many roundings from a whole number, as after a gain has been divided out."""
 
@@ -38,11 +46,9 @@ class NonGaussian(Likelihood):
 
     gaussian = False
     link = ""
+    """Its name. "identity" says that η is in the units of y, and any other that η is like a logarithm."""
     takes_yerr: ClassVar[bool] = False
     yerr: Array | None = None
-
-    def __init__(self) -> None:
-        self.set_params()
 
     @abstractmethod
     def log_likelihood(self, predictor: Array, y: Array) -> Array:
@@ -83,10 +89,12 @@ class NonGaussian(Likelihood):
 
     def unit(self, predictor: Array) -> Array | float:
         """The change in η over which a quadratic is a fair guide."""
-        return 1.0
+        return self.information(predictor) ** -0.5 if self.link == "identity" else 1.0
 
     def towards(self, predictor: Array, target: Array, y: Array) -> Array:
-        """As far towards Newton's target as the step is trusted. The default suits a logarithmic link."""
+        """As far towards Newton's target as the step is trusted: a link is taken to be like the logarithm."""
+        if self.link == "identity":
+            return target
         return jnp.clip(target, predictor - 2 - jnp.abs(predictor), jnp.maximum(predictor, 0) + 2)
 
     def given(self, values: Values, yerr: Array | None) -> Self:
@@ -144,6 +152,16 @@ class Counts(NonGaussian):
 
     def allows(self, y: Array) -> Array:
         return (y >= 0) & (jnp.abs(y - jnp.round(y)) <= _ROUNDINGS * jnp.finfo(y.dtype).eps * y)
+
+    def unit(self, predictor: Array) -> Array | float:
+        return predictor + _NEGLIGIBLE_COUNT if self.link == "identity" else super().unit(predictor)
+
+    def towards(self, predictor: Array, target: Array, y: Array) -> Array:
+        if self.link != "identity":
+            return super().towards(predictor, target, y)
+        # Only an empty bin has a likelihood that stays finite as its mean falls to zero.
+        trusted = jnp.where((y == 0) & (target > 0), target, jnp.maximum(target, predictor / _FASTEST_FALL))
+        return jnp.maximum(trusted, LEAST_MEAN)
 
     @property
     def variance_can_vanish(self) -> bool:

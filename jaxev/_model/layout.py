@@ -105,6 +105,11 @@ class Layout:
         return self.mask(lambda parameter: parameter.role is Role.BASIS)
 
     @cached_property
+    def noise(self) -> np.ndarray:
+        """The entries that belong to the likelihood."""
+        return self.mask(lambda parameter: not parameter.terms)
+
+    @cached_property
     def variances(self) -> np.ndarray:
         return self.mask(lambda parameter: parameter.variances)
 

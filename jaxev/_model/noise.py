@@ -36,6 +36,8 @@ class Noise(Likelihood):
 
     def whitening(self, values: Values, x: Any, yerr: Array | None, present: Array) -> Whitening:
         """W such that WᵀW = V⁻¹ over the points that are present."""
+        if self.correlated:
+            raise NotImplementedError(f"{type(self).__name__} is correlated, so it must define whitening")
         return Independent(self.deviation(values, x, yerr), present)
 
     def _whitening_of(self, values: Values, data: Observations) -> Whitening:

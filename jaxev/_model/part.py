@@ -42,7 +42,7 @@ class Part(Frozen):
 
     @property
     def params(self) -> Mapping[str, Any]:
-        return MappingProxyType(vars(self)["params"])
+        return MappingProxyType(vars(self).get("params", {}))
 
     def set_params(self, /, **params: Any) -> None:
         """For `__init__`."""

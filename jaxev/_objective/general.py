@@ -1,19 +1,21 @@
 """The cost in all parameters, with a curvature that needs only first derivatives.
 
 That is Gauss–Newton's for basis parameters, and the average information for those of the noise and the
-priors (Gilmour, Thompson & Cullis 1995).
+priors (Gilmour, Thompson & Cullis 1995). The parameters of a likelihood that is not Gaussian get their observed
+information, which is cheap since it is a sum over points.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._linalg.small import diagonal, epsilon, matmul
+from jaxev._linalg.small import diagonal, epsilon, matmul, solve_positive
 from jaxev._linalg.vectors import combine, inner
+from jaxev._model.laplace import NonGaussian, Working
 from jaxev._model.layout import Role
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem, System
@@ -62,6 +64,9 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
             block, slope = _average_information(problem, space, z, gradient, marginal, system, whitening)
             curvature += _embed(block, ~basis)
             variance_slope = variance_slope.at[~basis].set(slope)
+        if model.layout.noise.any() and isinstance(whitening, Working):
+            block = _observed_information(problem, space, z, marginal, system, whitening)
+            curvature += _embed(block, model.layout.noise)
         if change is not None:
             curvature, variance_slope = matmul(change.T, matmul(curvature, change)), matmul(variance_slope, change)
     singular, has_mode = solution.singular > 0, jnp.asarray(system.has_mode)
@@ -180,7 +185,7 @@ def _average_information(
 ) -> tuple[Array, Array]:
     """½ wᵢᵀPwⱼ with wᵢ = (∂V/∂zᵢ)Py, for the covariance V of y. Each w is a noise part plus Φ times a prior part."""
     model, layout, solution = problem.model, problem.model.layout, marginal.solution
-    of_noise = layout.mask(lambda parameter: not parameter.terms)
+    of_noise = layout.noise & model.noise.gaussian
     here = model.values(space.natural(z))
     level = model.noise.level(here)
 
@@ -219,6 +224,33 @@ def _average_information(
     information, along_y = information / (2 * marginal.variance), along_y / (2 * marginal.variance)
     least = _least_information(problem, space, z, gradient[~layout.basis] + along_y)
     return information + jnp.diag(jnp.maximum(least - diagonal(information), 0)), slope
+
+
+def _observed_information(
+    problem: Problem, space: Space, z: Array, marginal: Marginal, system: System, working: Working
+) -> Array:
+    """−∂²ℓ/∂φ² − C cov(θ) Cᵀ, for the log likelihood ℓ, its own coordinates φ, and C = ∂²ℓ/∂φ∂θ.
+
+    Far from the optimum that may not be positive definite. The outer product of the points' scores then stands in.
+    """
+    model, own = problem.model, np.flatnonzero(problem.model.layout.noise)
+
+    def log_likelihoods(entries: Array, predictor: Array) -> Array:
+        values = model.values(space.natural(z.at[own].set(entries)))
+        distribution = cast(NonGaussian, model.noise).given(values, problem.yerr)
+        return jnp.where(problem.present, distribution.log_likelihood(predictor, problem.y), 0)
+
+    def scores_at(predictor: Array) -> Array:
+        return jax.jacfwd(log_likelihoods)(z[own], predictor).T
+
+    def total_score(entries: Array) -> Array:
+        return jax.jacfwd(lambda entries: jnp.sum(log_likelihoods(entries, working.predictor)))(entries)
+
+    scores, mixed = jax.jvp(scores_at, (working.predictor,), (jnp.ones_like(working.predictor),))
+    inside = matmul(_on_columns(jax.vmap(working.colour)(mixed), system), marginal.solution.root)
+    observed = -jax.jacfwd(total_score)(z[own]) - inner(inside, inside)
+    positive = jnp.all(jnp.isfinite(solve_positive(observed, observed)))
+    return jnp.where(positive, observed, inner(scores, scores))
 
 
 def _least_information(problem: Problem, space: Space, z: Array, half_traces: Array) -> Array:

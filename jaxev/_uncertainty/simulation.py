@@ -12,6 +12,9 @@ from jaxev._linalg.small import diagonal
 from jaxev._linalg.vectors import combine
 from jaxev._model.problem import Problem
 
+_UNIDENTIFIED = 1e26
+"""A variance inflation factor beyond this is that of dependent columns, but for rounding."""
+
 
 class Truth(NamedTuple):
     params: Any
@@ -38,10 +41,10 @@ def cramer_rao(problem: Problem, truth: Truth) -> Truth:
     in_curve = np.concatenate([model.layout.basis, ~model.known])
     jacobian = jnp.concatenate(jax.jacfwd(lambda truth: _curve(problem, truth))(truth), axis=1).T[in_curve]
     factor, inverse, *_ = project([whitening.whiten(jacobian)], [problem.y[None]])
-    of_curve = jnp.where(inflation(factor, inverse) < 1e26, level * jnp.sum(inverse**2, axis=1), jnp.inf)
+    of_curve = jnp.where(inflation(factor, inverse) < _UNIDENTIFIED, level * jnp.sum(inverse**2, axis=1), jnp.inf)
 
     bound = jnp.concatenate([jnp.full(model.layout.size, jnp.inf), jnp.zeros(model.size)]).at[in_curve].set(of_curve)
-    of_noise = np.flatnonzero(model.layout.mask(lambda parameter: not parameter.terms))
+    of_noise = np.flatnonzero(model.layout.noise)
     if len(of_noise):
         expected_cost = model.noise.expected_cost(values, curve, data)
 

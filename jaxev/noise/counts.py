@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
-from jaxev._model.laplace import Counts
+from jaxev._model.laplace import LEAST_MEAN, Counts
 from jaxev.kernels.poisson import draw_poisson
 
-_BARRIER, _LEAST_MEAN = 1e-7, 1e-12
+_BARRIER = 1e-7
 """A trace of a count in every bin keeps a mean that is not an exponential above zero."""
 
 
@@ -25,7 +25,6 @@ class Poisson(Counts):
     def __init__(self, link: str = "log", *, fractional: bool = False):
         if link not in ("log", "identity"):
             raise ValueError(f'link must be "log" or "identity", not {link!r}')
-        super().__init__()
         self.link, self.fractional = link, fractional
 
     def allows(self, y: Array) -> Array:
@@ -43,7 +42,7 @@ class Poisson(Counts):
     def log_likelihood(self, predictor: Array, y: Array) -> Array:
         if self.link == "log":
             return y * predictor - jnp.exp(predictor) - gammaln(y + 1)
-        value = xlogy(y, jnp.maximum(predictor, _LEAST_MEAN)) - predictor - gammaln(y + 1)
+        value = xlogy(y, jnp.maximum(predictor, LEAST_MEAN)) - predictor - gammaln(y + 1)
         return jnp.where(predictor < -_BARRIER, -jnp.inf, value)
 
     def mean(self, predictor: Array) -> Array:
@@ -59,20 +58,12 @@ class Poisson(Counts):
         return draw_poisson(key, self.mean(predictor))
 
     def information(self, predictor: Array) -> Array:
-        return jnp.exp(predictor) if self.link == "log" else 1 / jnp.maximum(predictor, _LEAST_MEAN)
+        return jnp.exp(predictor) if self.link == "log" else 1 / jnp.maximum(predictor, LEAST_MEAN)
 
     def derivatives(self, predictor: Array, y: Array) -> tuple[Array, Array]:
         if self.link == "log":
             return y - jnp.exp(predictor), jnp.exp(predictor)
         return (y + _BARRIER) / predictor - 1, (y + _BARRIER) / predictor**2
-
-    def unit(self, predictor: Array) -> Array | float:
-        return 1.0 if self.link == "log" else predictor + 1e-3
-
-    def towards(self, predictor: Array, target: Array, y: Array) -> Array:
-        if self.link == "log":
-            return super().towards(predictor, target, y)
-        return jnp.maximum(jnp.where((y == 0) & (target > 0), target, jnp.maximum(target, predictor / 5)), _LEAST_MEAN)
 
 
 class Bernoulli(Counts):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.integrate
@@ -10,8 +11,9 @@ import scipy.interpolate
 import scipy.linalg
 import scipy.special
 import scipy.stats
+from jax.scipy.special import gammaln
 
-from jaxev import Free, Model, Term, noise, priors, terms
+from jaxev import Free, Model, Term, extend, noise, priors, terms
 
 ROWS = 48
 _rng = np.random.default_rng(3)
@@ -177,18 +179,66 @@ NOISES = {
 }
 
 
+class NegativeBinomial(extend.Counts):
+    """A user's own likelihood, with a parameter, a link that is not canonical, and only the methods that it needs."""
+
+    link = "log"
+
+    def __init__(self, dispersion):
+        self.set_params(dispersion=dispersion)
+
+    def log_likelihood(self, predictor, y):
+        size = 1 / self.params["dispersion"]
+        odds = predictor - jnp.log(size)
+        return gammaln(y + size) - gammaln(size) - gammaln(y + 1) + y * odds - (y + size) * jax.nn.softplus(odds)
+
+    def mean(self, predictor):
+        return jnp.exp(predictor)
+
+    def variance(self, predictor):
+        return jnp.exp(predictor) + self.params["dispersion"] * jnp.exp(2 * predictor)
+
+    def initial(self, y):
+        return jnp.log(y + 0.5)
+
+    def draw(self, key, predictor):
+        first, second = jax.random.split(key)
+        size = 1 / self.params["dispersion"]
+        return jax.random.poisson(second, jnp.exp(predictor) * jax.random.gamma(first, size, predictor.shape) / size)
+
+
 class Likelihood(NamedTuple):
-    """Of counts, with its canonical link."""
+    """Of counts."""
 
     make: Callable
     mean: Callable
-    variance: Callable
+    slope: Callable
+    """Of the mean in the predictor, given the mean."""
     distribution: Callable
+    """SciPy's, given the mean and the parameters."""
+    params: dict
+    theta: tuple[float, float]
+    """The centre and the spread of coefficients that give a clear signal."""
+
+
+def _poisson(mean, _):
+    return scipy.stats.poisson(mean)
 
 
 COUNTS = {
-    "poisson": Likelihood(noise.Poisson, np.exp, lambda mean: mean, scipy.stats.poisson),
-    "bernoulli": Likelihood(noise.Bernoulli, scipy.special.expit, lambda p: p * (1 - p), scipy.stats.bernoulli),
+    "poisson": Likelihood(noise.Poisson, np.exp, lambda mean: mean, _poisson, {}, (2, 0.3)),
+    "photons": Likelihood(lambda: noise.Poisson("identity"), lambda mean: mean, np.ones_like, _poisson, {}, (60, 15)),
+    "bernoulli": Likelihood(
+        noise.Bernoulli, scipy.special.expit, lambda p: p * (1 - p), lambda p, _: scipy.stats.bernoulli(p), {}, (0, 2)
+    ),
+    "negative binomial": Likelihood(
+        lambda: NegativeBinomial(Free(1e-3, 100, log=True)),
+        np.exp,
+        lambda mean: mean,
+        lambda mean, p: scipy.stats.nbinom(1 / p["dispersion"], 1 / (1 + p["dispersion"] * mean)),
+        {"dispersion": 0.5},
+        (6, 0.3),
+    ),
 }
 
 
@@ -205,21 +255,24 @@ def _half_log_det(columns, yerr):
 
 
 class Case:
-    """The term under its prior, beside a flat column, with data drawn from it."""
+    """The term under its prior, beside a flat column, with data drawn from it.
 
-    def __init__(self, term, prior, noise):
+    Without `signal`, counts do not depend on the term, so that every term leaves θ a mode.
+    """
+
+    def __init__(self, term, prior, noise, signal=True):
         self.term, self.prior, self.noise = TERMS[term], PRIORS[prior], (NOISES | COUNTS)[noise]
         design = self.term.formula(X, self.term.params)
         self.size = design.shape[1]
         block = self.term.make(prior=self.prior.make(self.size))
         self.model = Model(block, terms.linear(on="v"), noise=self.noise.make())
-        self.params = self.term.params | self.prior.params(self.size)
+        self.params = self.term.params | self.prior.params(self.size) | self.noise.params
         rng = np.random.default_rng(0)
         if noise in COUNTS:
-            mean = self.noise.mean(X["v"] / 4 + (noise == "poisson"))
-            self.y = self.noise.distribution(mean).rvs((3, ROWS), random_state=rng).astype(float)
+            own = design @ rng.normal(*self.noise.theta, self.size) if signal else noise != "bernoulli"
+            distribution = self.noise.distribution(self.noise.mean(X["v"] / 4 + own), self.params)
+            self.y = distribution.rvs((3, ROWS), random_state=rng).astype(float)
             return
-        self.params |= self.noise.params
         theta = 0.25 if prior == "fixed" else 4 + 3 * rng.normal(size=self.size)
         theta += np.full(self.size, 30 * (noise == "jitter"))
         root = np.linalg.cholesky(self.noise.formula(X, YERR, self.params))
@@ -235,27 +288,32 @@ class Case:
         if not isinstance(self.noise, Likelihood):
             value = self._gaussian(design, flat, prior, y, self.noise.formula(x, yerr, params), criterion == "profile")
             return value + (_half_log_det(fixed, yerr) - _half_log_det(flat, yerr) if orthonormal else 0)
-        response, variances, excess = self._laplace(design, flat, prior, y)
+        response, variances, excess = self._laplace(design, flat, prior, y, params)
         value = excess + self._gaussian(
             design, flat, prior, response, np.diag(variances), criterion == "profile" or orthonormal
         )
         return value + (_half_log_det(fixed, 1) - flat.shape[1] / 2 * np.log(2 * np.pi) if orthonormal else 0)
 
-    def _laplace(self, design, flat, prior, y):
+    def _laplace(self, design, flat, prior, y, params):
         """The Gaussian problem that matches the counts at the mode of θ, and what their cost has beyond its own."""
         offset, gaussian, flat = 0, design[:, :0], flat if isinstance(prior, tuple) else np.column_stack([design, flat])
         if isinstance(prior, tuple):
             values, vectors = np.linalg.eigh(prior[1])
             offset, gaussian = design.sum(axis=1) * prior[0], design @ vectors * np.sqrt(np.maximum(values, 0))
         columns = np.column_stack([gaussian, flat])
-        penalty, predictor = np.diag(np.arange(columns.shape[1]) < gaussian.shape[1]), np.zeros(len(y))
-        for _ in range(40):
+        penalty = np.diag(np.arange(columns.shape[1]) < gaussian.shape[1])
+        predictor = y + 1 if self.noise is COUNTS["photons"] else np.zeros(len(y))
+        for _ in range(200):  # Fisher's scoring, in steps that change no mean more than e-fold.
             mean = self.noise.mean(predictor)
-            weights = self.noise.variance(mean)
-            response = predictor + (y - mean) / weights
+            distribution, slope = self.noise.distribution(mean, params), self.noise.slope(mean)
+            weights, response = slope**2 / distribution.var(), predictor + (y - mean) / slope
             weighted = columns.T * weights
-            predictor = offset + columns @ np.linalg.solve(weighted @ columns + penalty, weighted @ (response - offset))
-        excess = scipy.stats.norm.logpdf(response, predictor, weights**-0.5) - self.noise.distribution(mean).logpmf(y)
+            theta = np.linalg.solve(weighted @ columns + penalty, weighted @ (response - offset))
+            step = offset + columns @ theta - predictor
+            if np.abs(step).max() < 1e-11:
+                break
+            predictor = predictor + step / max(np.abs(step * slope / mean).max(), 1)
+        excess = scipy.stats.norm.logpdf(response, predictor, weights**-0.5) - distribution.logpmf(y)
         return response, 1 / weights, excess.sum()
 
     def _gaussian(self, design, flat, prior, y, cov, profile):

@@ -30,5 +30,6 @@ def test_the_cost_equals_the_dense_formula(term, prior):
 @pytest.mark.parametrize("prior", PRIORS)
 @pytest.mark.parametrize("term", TERMS)
 def test_the_cost_of_counts_equals_laplaces_approximation(term, prior):
-    for noise in COUNTS:
-        check(Case(term, prior, noise), None, "restricted")
+    # Under the identity link, only some terms can keep the mean positive.
+    for noise in [name for name in COUNTS if name != "photons"]:
+        check(Case(term, prior, noise, signal=False), None, "restricted")
