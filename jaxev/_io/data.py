@@ -13,6 +13,7 @@ from jaxev._io.borrowed import Borrowed, copied, kept
 from jaxev._io.labels import Labels
 from jaxev._io.migration import FORMAT, current_data
 from jaxev._io.origins import Origins
+from jaxev._io.stored import StoredRows
 from jaxev._model.binding import Binding
 from jaxev._model.bound import BoundModel
 from jaxev._model.functions import restored
@@ -111,6 +112,8 @@ class Data:
         needed = self.binding.model.integrating or self.binding.model.noise.correlated
 
         def keep(array: Any) -> Any:
+            if isinstance(array, StoredRows):
+                return array.kept()
             return held[id(array)] if id(array) in held else held.setdefault(id(array), kept(array, needed))
 
         model, reader = jax.tree.map(copied, self.binding.model), self.binding.reader

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxev._io.borrowed import changed_data, checksum
-from jaxev._model.arrays import numeric
+from jaxev._io.pages import Pages
 
 _PICKLED_BYTES = 2**26
 
@@ -36,13 +36,14 @@ class StoredRows:
     dtype: np.dtype
     checksums: np.ndarray | None = None
     """Of each data set when it was first read, by which a later change to the file is noticed; zero until then."""
+    pages: Pages | None = None
+    """What has been read ahead, during the call that was given the array."""
 
     @classmethod
     def of(cls, source: Any, name: str) -> "StoredRows":
         *batch, points = source.shape
-        whole = cls(
-            source, name, range(math.prod(batch)), points, np.dtype(float), np.zeros(math.prod(batch), np.uint64)
-        )
+        total, pages = math.prod(batch), Pages(source, name, ahead=True)
+        whole = cls(source, name, range(total), points, np.dtype(float), np.zeros(total, np.uint64), pages)
         whole[:1]  # Refuses dates, text and complex numbers before anything compiles.
         return whole
 
@@ -52,6 +53,10 @@ class StoredRows:
 
     def astype(self, dtype: Any) -> "StoredRows":
         return replace(self, dtype=np.dtype(dtype))
+
+    def kept(self) -> "StoredRows":
+        """For a result, which holds none of the values, and reads only those that it needs."""
+        return replace(self, pages=None)
 
     def __getitem__(self, index: int | slice | np.ndarray) -> Any:
         if isinstance(index, np.ndarray):
@@ -66,16 +71,9 @@ class StoredRows:
                 "and too large, changed or closed. Index the result to the data sets you need before pickling it"
             )
         try:
-            batch = self.source.shape[:-1]
+            values = (self.pages or Pages(self.source, self.name, ahead=False)).read(rows)
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"this needs {self.name}, which cannot be read. Is its file still open?") from error
-        # Every library can read a run of neighbours along the last batch axis; few can read a list.
-        breaks = np.flatnonzero((np.diff(rows) != 1) | (rows[1:] % batch[-1] == 0)) + 1
-        parts = [np.zeros((0, self.points))]
-        for run in np.split(rows, breaks) if rows.size else []:
-            *outer, first = map(int, np.unravel_index(run[0], batch))
-            parts.append(numeric(self.source[*outer, first : first + len(run)], self.name))
-        values = np.concatenate(parts)
         if self.checksums is not None:
             now, before = np.fromiter(map(checksum, values), np.uint64, len(rows)), self.checksums[rows]
             if np.any((before != 0) & (before != now)):

@@ -61,11 +61,11 @@ class Fit(Tabulated):
     def of(cls, data: Data, estimate: Estimate) -> "Fit":
         """From the data as the caller holds them."""
         model, ok = data.binding.model, estimate.status <= Status.EXACT_FIT
-        data = replace(data.kept(), origins=data.origins.keeping_overflows(model, estimate.params, ok))
+        data = replace(data, origins=data.origins.keeping_overflows(model, estimate.params, ok))
         if isinstance(data.batched.y, StoredRows):
             # The file may be closed by the time that an interval is asked for.
             estimate = with_satterthwaite(data, estimate)
-        return cls(data, flag_overflows(data, estimate))
+        return cls(data.kept(), flag_overflows(data, estimate))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_data": self._data, "_estimate": self._estimate}

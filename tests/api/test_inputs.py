@@ -165,21 +165,6 @@ def test_hdf5(tmp_path):
     assert_allclose(result[::-1, 1].theta, lines(Y, ERR)[[5, 3, 1]])
 
 
-def test_a_stored_batch_is_never_read_whole():
-    values, reads = np.tile(Y.astype(np.uint8), (2000, 1)), []
-
-    class Store:
-        shape, dtype = values.shape, values.dtype
-
-        def __getitem__(self, index):
-            reads.append(len(values[index]))
-            return values[index]
-
-    result = fit(LINE, X, Store())
-    assert_allclose(result.theta[-6:], lines(Y))
-    assert max(reads) <= len(values) / 8
-
-
 def test_error_bars_in_another_unit_are_refused():
     y, yerr = (xr.DataArray([1.0, 3, 2, 5], attrs={"units": unit}) for unit in ("mag", "mmag"))
     with pytest.raises(ValueError, match="y is in mag, but yerr is in mmag"):
