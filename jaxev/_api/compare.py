@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxev._api.comparable import make_comparable
-from jaxev._api.evidence import TOLERANCE, Evidence, Integration, integrate_all
+from jaxev._api.evidence import TOLERANCE, Evidence, Integration
 from jaxev._api.labellings import log_labellings
 from jaxev._api.sample import average_prediction
 from jaxev._io.export import dataset, frame, plots, status_names, variables
 from jaxev._io.labels import Labels
+from jaxev._io.sharing import SharedArrays
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.arrays import numeric
 from jaxev._model.bound import Kind
@@ -173,17 +174,20 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must be a dict from names to Model objects, with at least one")
     options = {"yerr": yerr, "batched_x": batched_x}
-    integrations = {name: Integration(model, x, y, criterion, **options) for name, model in models.items()}
+    integrations, arrays = {}, SharedArrays()
+    for name, model in models.items():
+        integrations[name] = integration = Integration(model, x, y, criterion, **options)
+        integration.data = arrays.within(integration.data)
     priors = _prior_weights(models, prior_weights)
     make_comparable(dict(models), integrations)
-    integrate_all(integrations.values(), seed, tolerance, _DRAWS)
-    evidences = {name: one.evidence for name, one in integrations.items()}
+    evidences = {name: one.run(seed, tolerance, _DRAWS).evidence for name, one in integrations.items()}
     weights = model_weights(np.array([found.log_value for found in evidences.values()]), priors)
     failed = [name for name, found in evidences.items() if not np.all(found.ok)]
     failures = sum((found._failures for found in evidences.values()), Counter[str]())
     warn_of_failures(failures, weights.size, "integrals", f" They belong to the models {failed}.")
+    copies = SharedArrays()
     for integration in integrations.values():
-        integration.data = integration.data.kept()
+        integration.data = copies.within(integration.data.kept())
     return Comparison(evidences, dict(zip(models, weights, strict=True)), integrations)
 
 

@@ -4,14 +4,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxev._api.evidence import Integration
-from jaxev._batch.optima import find_optima
 from jaxev._batch.stages import Stage
 from jaxev._integrate.axes import Axes
-from jaxev._integrate.integrand import axes_of, evaluate, log_posterior
-from jaxev._integrate.marginalise import find_modes
+from jaxev._integrate.integrand import evaluate
+from jaxev._integrate.marginalise import Batch
+from jaxev._integrate.poles import COLLAPSE
+from jaxev._integrate.student import TINY
 from jaxev._io.borrowed import copied
 from jaxev._io.data import Arrays
 from jaxev._model.functions import require_same_methods, restored
@@ -20,7 +22,8 @@ from jaxev._model.term import Model
 from jaxev._runtime.compilation import compiled
 from jaxev._runtime.precision import as_dtype, in_precision
 from jaxev._runtime.progress import waiting
-from jaxev._search.starts import neutral
+
+_INSIDE = 1e-6
 
 
 class LogDensity:
@@ -36,10 +39,13 @@ class LogDensity:
     def __init__(self, integration: Integration):
         if integration.data.shape:
             raise ValueError("log_density is for one data set, so y must have shape (N,)")
-        with jax.enable_x64(True):
-            found = find_optima(integration.data) if integration.model.layout.size else (None, ())
-            data = integration.data.with_own(state=found[0], grids=found[1])
-            typical, self.initial, volume = (part[0] for part in Stage(_mode, data, None, None).run(data))
+        data = integration.data
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            batch = Batch(data)
+            mode, typical, volume = batch.modes(0)[0].positions[0], batch.widths[0], np.zeros(())
+            self.initial = _unconstrained(batch.axes, mode)
+            if integration.model.has_poles:
+                volume = Stage(_log_det, data, batch.axes.natural(mode), None).run(data)[0]
         arrays = integration.data.common._replace(y=data.batched.y[0])
         self._arguments = jax.tree.map(copied, (integration.model.replace(order=1), arrays, typical, volume))
 
@@ -83,23 +89,26 @@ def _constrain(axes: Axes, free: Array) -> Array:
     )
 
 
-def _mode(problem: Problem, arrays: Arrays, *_: None) -> tuple[Array, Array, Array]:
-    axes = axes_of(problem, neutral(problem.model, arrays.start))
-    mode = find_modes(problem, arrays.start, arrays.state, arrays.grids or ()).mode
-    gaps = [
-        jnp.where(jnp.isfinite(gap), jnp.log(jnp.maximum(gap, 1e-6 * jnp.abs(mode) + 1e-300)), 0)
-        for gap in (mode - axes.low, axes.high - mode)
-    ]
-    above, below = jnp.isfinite(axes.low), jnp.isfinite(axes.high)
-    free = jnp.select([above & below, above, below], [gaps[0] - gaps[1], *gaps], mode)
-    return axes.typical, free, evaluate(problem, axes.natural(mode), None).marginal.solution.log_det
+def _unconstrained(axes: Axes, position: np.ndarray) -> np.ndarray:
+    """The inverse of `_constrain`. A position on a bound is moved just inside."""
+    gaps = position - axes.low, axes.high - position
+    logs = [np.log(np.maximum(gap, _INSIDE * np.abs(position) + TINY)) for gap in gaps]
+    above, below = np.isfinite(axes.low), np.isfinite(axes.high)
+    return np.select([above & below, above, below], [logs[0] - logs[1], *logs], position)
+
+
+def _log_det(problem: Problem, _: Arrays, natural: Array, __: None) -> Array:
+    return evaluate(problem, natural, None).marginal.solution.log_det
 
 
 def _log_density(free: Array, model: Any, arrays: Arrays, typical: Array, volume: Array) -> Array:
     axes = Axes(model.layout, model.low, model.high, typical)
     position, slopes = jax.jvp(lambda free: _constrain(axes, free), (free,), (jnp.ones_like(free),))
-    value, cut = log_posterior(arrays.problem(model), axes, position, None, volume)
-    return jnp.where(cut, -jnp.inf, value + jnp.sum(jnp.log(jnp.abs(slopes))))
+    found = evaluate(arrays.problem(model), axes.natural(position), None)
+    value, solution = found.log_value + axes.log_prior(position), found.marginal.solution
+    cut = model.has_poles & (solution.log_det < volume - COLLAPSE)
+    usable = axes.holds(position) & (solution.singular == 0) & jnp.isfinite(value) & ~cut
+    return jnp.where(usable, value + jnp.sum(jnp.log(jnp.abs(slopes))), -jnp.inf)
 
 
 def _params(free: Array, model: Any, _: Arrays, typical: Array, __: Array) -> dict[str, Any]:

@@ -1,21 +1,17 @@
 """`evidence`: the likelihood integrated over θ and over the free parameters."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
-from jaxev._batch.optima import find_optima
-from jaxev._batch.stages import Stage, lanes
+from jaxev._batch.stages import lanes
 from jaxev._integrate.axes import is_proper
 from jaxev._integrate.importance import Budget
-from jaxev._integrate.marginalise import Modes, Outcome, Plan, find_modes, marginalise
-from jaxev._io.data import Arrays
+from jaxev._integrate.marginalise import marginalise
+from jaxev._integrate.outcome import Outcome
 from jaxev._io.export import dataset, frame, status_names, variables
 from jaxev._io.intake import prepare
 from jaxev._io.labels import Labels
@@ -23,11 +19,10 @@ from jaxev._io.table import Table, Tabulated
 from jaxev._model.binding import Purpose
 from jaxev._model.bound import BoundModel, Kind
 from jaxev._model.criterion import Criterion
-from jaxev._model.problem import Problem
 from jaxev._model.term import Model, whole
 from jaxev._results.messages import data_message, summary, warn_of_failures
 from jaxev._runtime.memory import require_memory
-from jaxev._runtime.progress import progress_bar, waiting
+from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.status import Cause, Status, count_statuses
 
 TOLERANCE, _LEAST_TOLERANCE = 0.01, 1e-5
@@ -186,7 +181,7 @@ def budget_of(tolerance: float, kept: int) -> Budget:
             "takes grow as its inverse square"
         )
     draws = max(_MOST_DRAWS * max(TOLERANCE / tolerance, 1) ** 2, 32 * kept)
-    return Budget(*np.array([tolerance, draws], float))
+    return Budget(float(tolerance), draws, kept)
 
 
 def improper_parameters(model: BoundModel) -> set[str]:
@@ -219,11 +214,7 @@ class Integration:
         return "fake evidence" if kind == "evidence" and improper_parameters(self.model) else kind
 
     def run(self, seed: int, tolerance: float, kept: int) -> "Integration":
-        integrate_all([self], seed, tolerance, kept)
-        return self
-
-    def _steps(self, extra: tuple, kept: int) -> Iterator[None]:
-        """The work, with a pause after each compiler that it starts."""
+        seed, budget = whole(seed, "seed"), budget_of(tolerance, kept)
         entries = self.model.layout.size + self.model.size + 2
         purpose = f"Keeping {kept:,} draws for each of {self.data.total:,} data sets"
         require_memory(
@@ -233,41 +224,11 @@ class Integration:
             raise ValueError(
                 f"draws must not be above {_MOST_KEPT:,}: take more in several calls, with different seeds"
             )
-        yield
-        found = find_optima(self.data) if self.model.layout.size else (None, ())
-        data, plan = self.data.with_own(state=found[0], grids=found[1]), Plan(kept, self.lanes)
-        finding = Stage(_find_modes, data, None, None)
-        sampling = Stage(_sample, data.with_own(state=finding.job.blank()), extra, plan)
-        yield
-        with progress_bar(data.total, "integrals") as progress:
-            data = data.with_own(state=finding.run(data))
-            outcome, modes = sampling.run(data, progress)
-        tempered = (outcome.status == Status.NOT_CONVERGED) & bool(self.model.layout.size)
-        if tempered.any():
-            hard = data.with_own(state=modes)[np.flatnonzero(tempered)]
-            for whole_, part in zip(outcome, Stage(_temper, hard, extra, plan).run(hard), strict=True):
-                whole_[tempered] = part
+        data = self.data
+        with jax.enable_x64(True):
+            outcome, tempered = marginalise(data, seed, budget)
         moved = data.origins.log_det(self.model, np.ones((data.total, self.model.layout.size)))
         self.outcome = outcome._replace(log_value=outcome.log_value + moved)
         result = Evidence.of(self.outcome, tempered, data.shape, self.kind, self.model)
         self.evidence = replace(result, _y_labels=data.y_labels)
-
-
-def integrate_all(integrations: Iterable[Integration], seed: int, tolerance: float, kept: int) -> None:
-    """They take turns, so that their programs compile side by side."""
-    extra = np.int64(whole(seed, "seed")), budget_of(tolerance, kept)
-    with jax.enable_x64(True):
-        for _ in zip_longest(*(integration._steps(extra, kept) for integration in integrations)):
-            pass
-
-
-def _find_modes(problem: Problem, arrays: Arrays, *_: None) -> Modes:
-    return find_modes(problem, arrays.start, arrays.state, arrays.grids or ())
-
-
-def _sample(problem: Problem, arrays: Arrays, extra: tuple[Array, Budget], plan: Plan) -> tuple[Outcome, Modes]:
-    return marginalise(problem, arrays.start, arrays.state, jax.random.key(extra[0]), extra[1], plan)
-
-
-def _temper(problem: Problem, arrays: Arrays, extra: tuple[Array, Budget], plan: Plan) -> Outcome:
-    return marginalise(problem, arrays.start, arrays.state, jax.random.key(extra[0]), extra[1], plan, tempered=True)[0]
+        return self

@@ -4,16 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxev._api.evidence import TOLERANCE, Evidence, budget_of
 from jaxev._integrate.axes import Axes, is_proper
-from jaxev._integrate.generic import generic_proposal, generic_target
-from jaxev._integrate.importance import importance_sample
-from jaxev._integrate.marginalise import Outcome, conclude
-from jaxev._integrate.proposal import Proposal
-from jaxev._integrate.tempering import temper
+from jaxev._integrate.generic import integrate_function
+from jaxev._integrate.marginalise import generator
 from jaxev._io.values import flat_start
 from jaxev._model.bound import Kind
 from jaxev._model.names import Names
@@ -21,9 +17,7 @@ from jaxev._model.part import as_leaf
 from jaxev._model.term import Term, whole
 from jaxev._model.tracing import Source, Traced
 from jaxev._results.messages import warn_of_failures
-from jaxev._runtime.batches import map_batch
 from jaxev._runtime.progress import waiting
-from jaxev._uncertainty.status import Cause, Status
 
 
 @waiting("integrating")
@@ -53,39 +47,12 @@ def integrate(
         if traced.shape not in [(), (1,)]:
             raise ValueError(f"log_likelihood must return one number, but returns shape {traced.shape}")
         start = np.where(layout.started, flat_start(layout, names.starts, ()), np.clip(layout.logs, low, high))
-        budget = budget_of(tolerance, 0)
-        common = function.replace(fn=traced), (low, high, start), np.int64(whole(seed, "seed")), budget
-        outcome, proposal = map_batch(_sample, common, None, layout)
-        tempered = outcome.status == Status.NOT_CONVERGED
-        if tempered.any():
-            outcome = map_batch(_temper, common, proposal, layout)
+        axes, budget = Axes(layout, low, high, np.zeros(layout.size)), budget_of(tolerance, 0)
+        rng = generator(whole(seed, "seed"), np.zeros(0))
+        outcome, tempered = integrate_function(function.replace(fn=traced), axes, axes.position(start), rng, budget)
     proper = [is_proper(parameter) for parameter in layout.parameters]
     flat = not any(proper) and not layout.logs.any()
     kind: Kind = "evidence" if all(proper) else "area" if flat else "fake evidence"
     result = Evidence.of(outcome, tempered, (), kind, None)
     warn_of_failures(result._failures, 1, "integrals")
     return result
-
-
-def _call(function: Term, values: dict) -> Any:
-    return function.fn(**function.resolve(values))
-
-
-def _set_up(common: tuple, layout: Any) -> tuple[Callable, Axes]:
-    function, (low, high, start), *_ = common
-    return lambda **values: _call(function, values), Axes(layout, low, high, jnp.zeros_like(start))
-
-
-def _sample(common: tuple, _: None, layout: Any) -> tuple[Outcome, Proposal]:
-    (log_likelihood, axes), (_, (*_, start), seed, budget) = _set_up(common, layout), common
-    proposal, valid = generic_proposal(log_likelihood, axes, axes.position(start)), jnp.array(True)
-    integral, proposal = importance_sample(
-        generic_target(log_likelihood, axes), proposal, jax.random.key(seed), budget, 0, valid
-    )
-    return conclude(integral, axes, jnp.array(Cause.REGULAR.value)), proposal
-
-
-def _temper(common: tuple, proposal: Proposal, layout: Any) -> Outcome:
-    log_likelihood, axes = _set_up(common, layout)
-    integral = temper(generic_target(log_likelihood, axes), proposal, jax.random.key(common[2]), 0)
-    return conclude(integral, axes, jnp.array(Cause.REGULAR.value))

@@ -1,12 +1,15 @@
 """The axes along which free parameters are integrated, and their priors there."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev._model.arrays import array_library
 from jaxev._model.layout import Layout, Parameter, Role
 from jaxev._model.part import Part
-from jaxev._search.grid import from_axis, to_axis
+from jaxev._search.grid import from_axis
 
 
 def is_proper(parameter: Parameter, level: bool = False) -> bool:
@@ -23,28 +26,46 @@ class Axes(Part):
     entry of a covariance's unit triangle a Cauchy one.
     """
 
-    def __init__(self, layout: Layout, low: Array, high: Array, typical: Array):
+    def __init__(self, layout: Layout, low: Any, high: Any, typical: Any):
+        """All but `log_prior`, which alone needs `typical`, work in NumPy as in JAX, on the last axis."""
         self.layout, self.typical = layout, typical
         self.low, self.high = self.position(low), self.position(high)
 
     @property
-    def _logs(self) -> np.ndarray:
+    def logs(self) -> np.ndarray:
         return self.layout.logs | self.layout.variances
 
-    def position(self, natural: Array) -> Array:
-        return to_axis(natural, self._logs) / (1 + self.layout.variances).astype(natural.dtype)
+    @property
+    def _powers(self) -> np.ndarray:
+        """A scale is held as its square."""
+        return np.where(self.layout.variances, 2.0, 1.0)
 
-    def natural(self, position: Array) -> Array:
-        return from_axis(position * (1 + self.layout.variances).astype(position.dtype), self._logs)
+    def position(self, natural: Any) -> Any:
+        library, logs = array_library(natural), self.logs
+        if not logs.any():
+            return natural
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return library.where(logs, library.log(natural) / self._powers.astype(natural.dtype), natural)
 
-    def holds(self, position: Array) -> Array:
-        return jnp.all((position >= self.low) & (position <= self.high))
+    def natural(self, position: Any) -> Any:
+        library, logs = array_library(position), self.logs
+        if not logs.any():
+            return position
+        exponent = library.where(logs, position, 0) * self._powers.astype(position.dtype)
+        return library.where(logs, library.exp(exponent), position)
+
+    def slope(self, natural: np.ndarray) -> np.ndarray:
+        """The derivative of the position in the natural value."""
+        return 1 / np.where(self.logs, natural * self._powers, 1)
+
+    def holds(self, position: Any) -> Any:
+        return ((position >= self.low) & (position <= self.high)).all(axis=-1)
 
     def log_prior(self, position: Array) -> Array:
         """The density along the axes, for a position within the bounds."""
         total = jnp.zeros((), position.dtype)
-        values, low, high = (from_axis(place, self._logs) for place in (position, self.low, self.high))
-        jacobian = jnp.where(self._logs, position, 0)
+        values, low, high = (from_axis(place, self.logs) for place in (position, self.low, self.high))
+        jacobian = jnp.where(self.logs, position, 0)
         for parameter in self.layout.parameters:
             own = self.layout.slices[parameter.name]
             if parameter.density is not None:

@@ -4,52 +4,82 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.random import Generator
 
 from jaxev._integrate.axes import Axes
-from jaxev._integrate.importance import Target
-from jaxev._integrate.modes import first_proposal
-from jaxev._integrate.proposal import Proposal
+from jaxev._integrate.importance import Budget, learn
+from jaxev._integrate.kernel import Kernel, Request, run_tasks
+from jaxev._integrate.modes import Modes, first_proposal
+from jaxev._integrate.outcome import Outcome, conclude, integral_of
+from jaxev._integrate.target import Integral, Task, Values
+from jaxev._model.term import Term
 from jaxev._objective.point import Point
 from jaxev._objective.space import Box
 from jaxev._optimize.descent import descend
+from jaxev._runtime.batches import map_batch
 from jaxev._search.grid import lattice
+from jaxev._uncertainty.status import Cause
 
 _TRIALS, _DESCENTS, _LANES = 8192, 32, 64
+_UNBOUNDED_RANGE = 4.0
+"""Of the trials around the start, along an axis without bounds."""
 
 
-def log_integrand(log_likelihood: Callable, axes: Axes, position: Array) -> Array:
-    layout = axes.layout
-    value = jnp.reshape(log_likelihood(**layout.unflatten(axes.natural(position))), ()) + axes.log_prior(position)
+def integrate_function(
+    function: Term, axes: Axes, start: np.ndarray, rng: Generator, budget: Budget
+) -> tuple[Outcome, np.ndarray]:
+    """As `marginalise`, for a batch of one. The term's function is the log likelihood, and `start` is on the axes."""
+    kernel = Kernel(_at_point, None, _LANES)
+
+    def target(points: np.ndarray) -> Task[Values]:
+        (log_value,) = yield Request(kernel, points)
+        return Values(log_value, np.zeros(len(log_value), bool), np.zeros(len(log_value), np.uint32))
+
+    def task(_: int) -> Task[tuple[Integral, bool]]:
+        trials = _trials(axes, start)
+        values = (yield from target(trials.T)).log_value
+        # Newton's method from the start, and from the best of the trials in each stretch of the bounds.
+        best = np.argmax(values.reshape(_DESCENTS, -1), axis=1) + np.arange(0, _TRIALS, _TRIALS // _DESCENTS)
+        found = map_batch(_descents, (function, axes, np.concatenate([start[None], trials[best]])), None, None)
+        order = np.argsort(-found.log_heights[0])
+        modes = Modes(*(array[0, order] for array in found))
+        if not np.isfinite(modes.positions[0]).all():
+            return Integral.failed(len(start), budget.kept), False
+        proposal = yield from learn(target, first_proposal(axes, modes), rng)
+        return (yield from integral_of(target, proposal, rng, budget))
+
+    ((integral, tempered),) = run_tasks(task, (function, axes), None, range(1))
+    batch = Integral(*(np.asarray(field)[None] for field in integral))
+    return conclude(batch, axes, np.array([Cause.REGULAR])), np.array([tempered])
+
+
+def _trials(axes: Axes, start: np.ndarray) -> np.ndarray:
+    units, span = lattice(np.arange(_TRIALS, dtype=float), _TRIALS, len(start)), axes.high - axes.low
+    around = np.clip(start + _UNBOUNDED_RANGE * (units - 0.5), axes.low, axes.high)
+    return np.where(np.isfinite(span), axes.low + units * span, around)
+
+
+def _log_integrand(function: Term, axes: Axes, position: Array) -> Array:
+    log_likelihood = function.fn(**function.resolve(axes.layout.unflatten(axes.natural(position))))
+    value = jnp.reshape(log_likelihood, ()) + axes.log_prior(position)
     return jnp.where(axes.holds(position) & (value < jnp.inf), value, -jnp.inf)
 
 
-def generic_target(log_likelihood: Callable, axes: Axes) -> Target:
-    def log_density(positions: Array, _: Array) -> tuple[Array, Array]:
-        values = lax.map(
-            lambda p: log_integrand(log_likelihood, axes, p), positions, batch_size=min(_LANES, len(positions))
-        )
-        return values, jnp.zeros(len(values), bool)
-
-    return Target(log_density, ())
+def _at_point(common: tuple[Term, Axes], *_: None) -> Callable[[Array], Array]:
+    return lambda position: _log_integrand(*common, position)[None]
 
 
-def generic_proposal(log_likelihood: Callable, axes: Axes, start: Array) -> Proposal:
-    """Newton's method from the start, and from the best of many trials in each stretch of the bounds."""
-    size, span = len(start), axes.high - axes.low
+def _descents(common: tuple[Term, Axes, Array], *_: None) -> Modes:
+    function, axes, starts = common
+    size, span = starts.shape[1], axes.high - axes.low
     bounded = jnp.isfinite(span)
-    units = lattice(jnp.arange(_TRIALS, dtype=start.dtype), _TRIALS, size)
-    trials = jnp.where(bounded, axes.low + units * span, jnp.clip(start + 4 * (units - 0.5), axes.low, axes.high))
-    values = generic_target(log_likelihood, axes).log_density(trials, units)[0].reshape(_DESCENTS, -1)
-    starts = trials.reshape(_DESCENTS, -1, size)[jnp.arange(_DESCENTS), jnp.argmax(values, axis=1)]
-    unit = jnp.where(bounded, span, 1 + jnp.abs(start))
+    unit = jnp.where(bounded, span, 1 + jnp.abs(starts[0]))
 
     def cost(z: Array) -> Array:
-        return -log_integrand(
-            log_likelihood,
-            axes,
-            jnp.clip(lax.stop_gradient(z) * unit, axes.low, axes.high) + (z - lax.stop_gradient(z)) * unit,
-        )
+        held = lax.stop_gradient(z)
+        return -_log_integrand(function, axes, jnp.clip(held * unit, axes.low, axes.high) + (z - held) * unit)
 
     def evaluate(z: Array) -> Point:
         value, gradient = jax.value_and_grad(cost)(z)
@@ -63,10 +93,6 @@ def generic_proposal(log_likelihood: Callable, axes: Axes, start: Array) -> Prop
 
     box = Box(axes.low / unit, axes.high / unit, ~bounded & axes.layout.logs, bounded)
     points = lax.map(
-        lambda z: descend(evaluate, z, box, tolerance=1e-2, max_steps=200, coarse=True).point,
-        jnp.concatenate([start[None], starts]) / unit,
+        lambda z: descend(evaluate, z, box, tolerance=1e-2, max_steps=200, coarse=True).point, starts / unit
     )
-    order = jnp.argsort(points.value)
-    return first_proposal(
-        axes, points.z[order] * unit, -points.value[order], points.curvature[order] / unit / unit[:, None]
-    )
+    return Modes(points.z * unit, -points.value, points.curvature / unit / unit[:, None])

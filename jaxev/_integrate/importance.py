@@ -1,128 +1,137 @@
 """Adaptive importance sampling, which goes on until its error is small and no single draw dominates."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from numpy.random import Generator
 
-from jaxev._integrate.proposal import Group, Proposal, adapt, draw, log_density, pick
-from jaxev._linalg.small import select
+from jaxev._integrate.proposal import Proposal
+from jaxev._integrate.target import Integral, Target, Task, Values, log_sum, resample
 
 BLOCK = 1024
+"""The draws of one round of learning."""
+_FEWEST_COUNTED, _LARGEST_BLOCK = 2 * BLOCK, 4 * BLOCK
+
+_EFFICIENT, _MOST_ROUNDS = 0.5, 8
+"""Learning ends when the draws are worth this share of their number, or after so many rounds."""
 _LARGEST_SHARE = 0.05
 """A draw with more of the weight than this shows a heavy tail (Chatterjee & Diaconis 2018)."""
-
-_EFFICIENT = 0.5
-_MOST_ROUNDS = 8
-
-
-class Target(NamedTuple):
-    log_density: Callable[[Array, Array], tuple[Array, Array]]
-    """At positions (draws, dimensions), each with a seed for any further draws that it makes: the log of the
-    integrand, and whether the position is cut out as close to a pole."""
-    groups: tuple[Group, ...]
+_RELIABLE_ERROR = 0.05
+_EFFECTIVE_PER_KEPT = 2
+_RIDGE = 1e-9
+"""Parts of a proposal may be alike, which leaves their coefficients as control variates undetermined."""
 
 
 class Budget(NamedTuple):
-    tolerance: Any
+    tolerance: float
     """The standard error of the logarithm at which to stop."""
-    most: Any
+    most: float
     """Draws."""
+    kept: int
+    """How many equally weighted draws to return."""
 
 
-class Integral(NamedTuple):
-    log_value: Any
-    error: Any
-    reliable: Any
-    effective: Any
-    """The effective number of draws."""
-    log_cut: Any
-    """The log of the mass that was met close to poles, and left out."""
-    positions: Any
-    """Equally weighted draws from the normalised integrand."""
-    seeds: Any
+def learn(target: Target, proposal: Proposal, rng: Generator) -> Task[Proposal]:
+    """The proposal, adapted to the integrand. These draws are not counted, as they would bias the integral."""
+    for _ in range(_MOST_ROUNDS):
+        points = proposal.draw(rng, BLOCK)
+        values = yield from target(points)
+        density = proposal.density(points)
+        log_weights = np.where(values.cut, -np.inf, _log_ratios(values, density.log_value))
+        total = log_sum(log_weights)
+        if not np.isfinite(total):
+            continue
+        weights = np.exp(log_weights - total)
+        # Truncation keeps one lucky draw from collapsing the proposal onto itself.
+        truncated = np.minimum(weights, BLOCK**-0.5)
+        proposal = proposal.adapted(points, truncated / truncated.sum(), density.memberships)
+        if 1 / (weights @ weights) > _EFFICIENT * BLOCK:
+            break
+    return proposal
 
 
-class _Sums(NamedTuple):
-    """Of the weights, each over exp(peak)."""
+def importance_sample(target: Target, proposal: Proposal, rng: Generator, budget: Budget) -> Task[Integral]:
+    sums, block = _Sums(proposal, budget.kept), _FEWEST_COUNTED
+    while True:
+        points = proposal.draw(rng, block)
+        values = yield from target(points)
+        sums.add(rng, points, values)
+        integral = sums.integral(budget.tolerance)
+        # How many times the draws so far it would take to meet each aim.
+        needed = max(
+            (integral.error / budget.tolerance) ** 2,
+            _EFFECTIVE_PER_KEPT * budget.kept / integral.effective if integral.effective else np.inf,
+            sums.largest_share / _LARGEST_SHARE,
+        )
+        if needed <= 1 or sums.draws >= budget.most:
+            return integral
+        wanted = min(sums.draws * (needed - 1), sums.draws, _LARGEST_BLOCK, budget.most - sums.draws)
+        block = BLOCK * math.ceil(wanted / BLOCK)
 
-    draws: Array
-    peak: Array
-    first: Array
-    second: Array
-    log_cut: Array
-    positions: Array
-    seeds: Array
+
+def _log_ratios(values: Values, log_density: np.ndarray) -> np.ndarray:
+    return np.where(values.log_value > -np.inf, values.log_value - log_density, -np.inf)
+
+
+class _Sums:
+    """Running sums of the weights w, each over the largest so far, and a reservoir of resampled draws.
+
+    The chance r that a draw came from a part of the proposal has a known mean: that part's weight α. So the parts are
+    control variates (Owen & Zhou 2000). With β the regression of w on r, the integral is βᵀα, and only the residuals
+    add to its error.
+    """
+
+    def __init__(self, proposal: Proposal, kept: int):
+        self.proposal, parts = proposal, len(proposal.weights)
+        self.draws, self.log_peak, self.log_cut = 0, -np.inf, -np.inf
+        self.total = self.squares = 0.0
+        self.cross, self.gram = np.zeros(parts), np.zeros((parts, parts))
+        self.positions, self.seeds = np.full((proposal.clouds.size, kept), np.nan), np.zeros(kept, np.uint32)
 
     @property
-    def is_even(self) -> Array:
-        return self.first * _LARGEST_SHARE > 1
+    def largest_share(self) -> float:
+        return 1 / self.total if self.total else np.inf
 
-    @property
-    def error(self) -> Array:
-        return jnp.sqrt(jnp.maximum(self.second / self.first**2 - 1 / self.draws, 0))
+    def add(self, rng: Generator, points: np.ndarray, values: Values) -> None:
+        log_density, memberships = self.proposal.density(points)
+        log_weights = _log_ratios(values, log_density)
+        if values.cut.any():
+            self.log_cut = np.logaddexp(self.log_cut, log_sum(log_weights[values.cut]))
+            log_weights[values.cut] = -np.inf
+        self.draws += len(log_weights)
+        self.gram += memberships @ memberships.T
+        log_peak = max(self.log_peak, log_weights.max())
+        if not np.isfinite(log_peak):
+            return
+        weights, fade = np.exp(log_weights - log_peak), math.exp(self.log_peak - log_peak)
+        self.log_peak, added = log_peak, weights.sum()
+        self.total = self.total * fade + added
+        self.squares = self.squares * fade**2 + weights @ weights
+        self.cross = self.cross * fade + memberships @ weights
+        if len(self.seeds):
+            # Each kept draw is replaced by one of this block with the block's share of the weight so far.
+            replaced = rng.choice(len(self.seeds), rng.binomial(len(self.seeds), added / self.total), replace=False)
+            chosen = resample(rng, weights, len(replaced))
+            self.positions[:, replaced], self.seeds[replaced] = points[:, chosen], values.seeds[chosen]
 
-
-def importance_sample(
-    target: Target, proposal: Proposal, key: Array, budget: Budget, kept: int, enabled: Array
-) -> tuple[Integral, Proposal]:
-    """The draws that the proposal learns from are not counted, so the estimate is unbiased."""
-
-    def step(state: tuple[Array, Array, Proposal, _Sums]) -> tuple:
-        turn, learning, proposal, sums = state
-        positions, seeds = draw(proposal, target.groups, jax.random.fold_in(key, 2 * turn), BLOCK)
-        values, cut = target.log_density(positions, seeds)
-        ratios = jnp.where(values > -jnp.inf, values - log_density(proposal, target.groups, positions), -jnp.inf)
-        log_weights = jnp.where(cut, -jnp.inf, ratios)
-
-        def learn() -> tuple[Array, Proposal, _Sums]:
-            weights = jax.nn.softmax(log_weights)
-            efficient = jnp.sum(weights**2) * BLOCK * _EFFICIENT < 1
-            # Truncation keeps one lucky draw from collapsing the proposal onto itself.
-            weights = jnp.minimum(weights, BLOCK**-0.5)
-            learnt = adapt(proposal, target.groups, positions, weights / jnp.sum(weights))
-            usable = jnp.isfinite(
-                sum(jnp.sum(leaf) for leaf in (*learnt[:3], *(s.log_weights for s in learnt.scatters)))
-            )
-            return ~efficient & (turn + 1 < _MOST_ROUNDS), select(usable, learnt, proposal), sums
-
-        def count() -> tuple[Array, Proposal, _Sums]:
-            log_cut = jax.nn.logsumexp(jnp.where(cut, ratios, -jnp.inf))
-            resampling = jax.random.fold_in(key, 2 * turn + 1)
-            return learning, proposal, _add(sums, log_weights, log_cut, positions, seeds, resampling)
-
-        return turn + 1, *lax.cond(learning, learn, count)
-
-    def unfinished(state: tuple[Array, Array, Proposal, _Sums]) -> Array:
-        sums = state[-1]
-        done = (sums.draws >= 2 * BLOCK) & (sums.error <= budget.tolerance) & (sums.first**2 >= 2 * kept * sums.second)
-        return enabled & ~(done & sums.is_even) & (sums.draws < budget.most)
-
-    zero = jnp.zeros((), proposal.centres.dtype)
-    positions, seeds = jnp.zeros((kept, proposal.centres.shape[1]), zero.dtype), jnp.zeros(kept, jnp.uint32)
-    sums = _Sums(zero, zero - 1e300, zero, zero, zero - jnp.inf, positions, seeds)
-    _, _, proposal, sums = lax.while_loop(unfinished, step, (jnp.array(0), jnp.array(True), proposal, sums))
-    reliable = sums.is_even & (sums.error <= jnp.maximum(0.05, budget.tolerance))
-    log_value, log_cut = (v - jnp.log(sums.draws) for v in (sums.peak + jnp.log(sums.first), sums.log_cut))
-    effective = sums.first**2 / sums.second
-    return Integral(log_value, sums.error, reliable, effective, log_cut, sums.positions, sums.seeds), proposal
-
-
-def _add(sums: _Sums, log_weights: Array, log_cut: Array, positions: Array, seeds: Array, key: Array) -> _Sums:
-    peak = jnp.maximum(sums.peak, jnp.max(log_weights))
-    weights, fade = jnp.exp(log_weights - peak), jnp.exp(sums.peak - peak)
-    first = sums.first * fade + jnp.sum(weights)
-    # Each kept draw is replaced by one of this block with the block's share of the weight so far.
-    shares = jax.random.uniform(key, (len(sums.seeds),), weights.dtype) * first / jnp.sum(weights)
-    chosen, replaced = pick(jnp.cumsum(weights), shares), shares < 1
-    return _Sums(
-        sums.draws + BLOCK,
-        peak,
-        first,
-        sums.second * fade**2 + jnp.sum(weights**2),
-        jnp.logaddexp(sums.log_cut, log_cut),
-        jnp.where(replaced[:, None], positions[chosen], sums.positions),
-        jnp.where(replaced, seeds[chosen], sums.seeds),
-    )
+    def integral(self, tolerance: float) -> Integral:
+        if not self.total > 0:
+            return Integral.failed(*self.positions.shape)._replace(error=np.inf, log_cut=self.log_cut)
+        mean, residual = self.total / self.draws, self.squares - self.total**2 / self.draws
+        is_even = self.largest_share <= _LARGEST_SHARE
+        # A regression on a few dominant weights would fit their noise.
+        if is_even:
+            slopes = np.linalg.solve(self.gram + _RIDGE * self.draws * np.eye(len(self.cross)), self.cross)
+            if (controlled := slopes @ self.proposal.weights) > 0:
+                mean, residual = controlled, self.squares - slopes @ self.cross
+        error = math.sqrt(max(residual, _RIDGE * self.squares)) / (self.draws * mean)
+        return Integral(
+            self.log_peak + math.log(mean),
+            error,
+            is_even and error <= max(_RELIABLE_ERROR, tolerance),
+            self.total**2 / self.squares,
+            self.log_cut - math.log(self.draws),
+            self.positions,
+            self.seeds,
+        )

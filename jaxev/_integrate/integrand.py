@@ -8,19 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev._integrate.axes import Axes
-from jaxev._integrate.importance import Target
-from jaxev._integrate.poles import COLLAPSE
-from jaxev._integrate.proposal import MOST_PERMUTED, Group
+from jaxev._integrate.scatter import MOST_PERMUTED, Group
 from jaxev._linalg.small import matmul
 from jaxev._linalg.vectors import combine
 from jaxev._model.bound import BoundModel
 from jaxev._model.laplace import Working
-from jaxev._model.layout import Role
+from jaxev._model.layout import Parameter, Role
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import Marginal, integrate_out
 from jaxev._search.families import families
-from jaxev._search.ordering import exchangeable, ordering
+from jaxev._search.ordering import exchangeable
 from jaxev.kernels.marginal import flat_mask, times
 
 _WIDE_SHARE, _WIDE = 0.1, 1.6
@@ -34,11 +31,15 @@ class Evaluation(NamedTuple):
     """For counts, the draw that corrected the Laplace approximation."""
 
 
-def axes_of(problem: Problem, start: Array) -> Axes:
+def defaulted_scales(model: BoundModel) -> list[Parameter]:
+    return [p for p in model.layout.parameters if p.role in (Role.SCALE, Role.MATRIX) and not p.bounded]
+
+
+def prior_widths(problem: Problem, start: Array) -> Array:
     """A scale without bounds gets the width at which it alone would explain the spread of y."""
     model, layout = problem.model, problem.model.layout
     typical = jnp.zeros_like(start)
-    defaulted = [p for p in layout.parameters if p.role in (Role.SCALE, Role.MATRIX) and not p.bounded]
+    defaulted = defaulted_scales(model)
     if defaulted:
         spread = jnp.ones((), start.dtype)
         if model.noise.link == "identity":
@@ -64,7 +65,7 @@ def axes_of(problem: Problem, start: Array) -> Axes:
             rows, sides = np.tril_indices(len(width))
             width = jnp.where(rows == sides, width[rows], width[rows] / width[sides])
         typical = typical.at[entries].set(width)
-    return Axes(layout, model.low, model.high, typical)
+    return typical
 
 
 def groups_of(model: BoundModel) -> tuple[Group, ...]:
@@ -79,11 +80,6 @@ def groups_of(model: BoundModel) -> tuple[Group, ...]:
             fold = "shuffle" if moving is None else "sort" if moving == list(family.parameters) else "keep"
         groups.append(Group(tuple(map(tuple, entries.tolist())), fold))  # type: ignore[arg-type]
     return tuple(groups)
-
-
-def log_labellings(model: BoundModel) -> float:
-    """Sorted components stand for this many orders."""
-    return sum(math.lgamma(model.blocks[min(terms)].count + 1) for terms, _ in exchangeable(model))
 
 
 def evaluate(problem: Problem, natural: Array, key: Array | None) -> Evaluation:
@@ -103,30 +99,3 @@ def evaluate(problem: Problem, natural: Array, key: Array | None) -> Evaluation:
     theta = marginal.solution.mean + matmul(root, white)
     predictor = jnp.zeros_like(problem.y) + combine(theta, problem.columns(values))
     return Evaluation(working.excess(predictor, problem.y) + log_ratio - marginal.cost, marginal, theta)
-
-
-def log_posterior(
-    problem: Problem, axes: Axes, position: Array, key: Array | None, volume: Array
-) -> tuple[Array, Array]:
-    """The integrand, and whether the position is cut out. `volume` is the penalty term at the mode."""
-    found = evaluate(problem, axes.natural(position), key)
-    solution = found.marginal.solution
-    value = found.log_value + axes.log_prior(position)
-    value = jnp.where(axes.holds(position) & (solution.singular == 0) & jnp.isfinite(value), value, -jnp.inf)
-    return value, problem.model.has_poles & (solution.log_det < volume - COLLAPSE)
-
-
-def target_of(problem: Problem, axes: Axes, volume: Array, lanes: int, *, folded: bool = True) -> Target:
-    """If `folded`, components must be sorted, and count for all their labellings."""
-    model = problem.model
-
-    def one(draw: tuple[Array, Array]) -> tuple[Array, Array]:
-        position, seed = draw
-        key = None if model.noise.gaussian else jax.random.key(seed)
-        value, cut = log_posterior(problem, axes, position, key, volume)
-        if folded:
-            in_order = jnp.all(ordering(model, position).entries == np.arange(len(position)))
-            value = jnp.where(in_order, value, -jnp.inf)
-        return value + log_labellings(model), cut
-
-    return Target(lambda *draws: lax.map(one, draws, batch_size=min(lanes, len(draws[0]))), groups_of(model))

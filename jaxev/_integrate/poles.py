@@ -1,13 +1,13 @@
 """The mass of S close to its poles, from draws that are put there on purpose."""
 
-import jax
-import jax.numpy as jnp
+from typing import NamedTuple
+
 import numpy as np
-from jax import Array
+from numpy.random import Generator
 
 from jaxev._integrate.axes import Axes
-from jaxev._integrate.importance import Target
-from jaxev._integrate.proposal import Group, Proposal, draw, log_rest_density, scatter_densities
+from jaxev._integrate.proposal import Proposal
+from jaxev._integrate.target import Target, Task, log_sum
 
 COLLAPSE = float(np.log(1e3))
 """A position is close to a pole if the flat columns span this much less volume, in logarithm, than at the mode."""
@@ -16,51 +16,54 @@ MOST_MASS = 1e-3
 
 _DRAWS = 4096
 _NEAREST, _FARTHEST = 1e-15, 0.5
+"""Distances from a pole, as shares of the range."""
 
 
-def log_pole_mass(target: Target, proposal: Proposal, axes: Axes, key: Array) -> Array:
+class _Move(NamedTuple):
+    """Sets some entries of one component near an anchor."""
+
+    component: int
+    entries: np.ndarray
+    anchors: np.ndarray
+    """Indices into the entries, followed by their lower and then their upper bounds."""
+    share: float
+    """Each move estimates the mass around its own pole, and two moves reach each merger."""
+
+
+def _moves(components: list[np.ndarray], size: int) -> list[_Move]:
+    """Beside another component, or beside a bound."""
+    moves = []
+    for index, own in enumerate(components):
+        alike = [other for other in components if other is not own and len(other) == len(own)]
+        moves += [_Move(index, own, other, 0.5) for other in alike]
+        moves += [_Move(index, entry, entry + side * size, 1) for entry in own[:, None] for side in (1, 2)]
+    return moves
+
+
+def log_pole_mass(target: Target, proposal: Proposal, axes: Axes, rng: Generator) -> Task[float]:
     """Down to the resolution of float64. The target must not require components to be sorted.
 
     In each draw one component is set beside another or beside a bound, at a distance that is uniform in its
     logarithm, and the rest are scattered. The result counts one labelling of the scattered ones.
     """
-    groups, dtype = target.groups, proposal.centres.dtype
-    keys = jax.random.split(key)
-    only_scattered = jnp.where(jnp.arange(len(proposal.log_weights)) == len(proposal.log_weights) - 1, 0, -jnp.inf)
-    unsorted = tuple(Group(group.entries, "keep") for group in groups)
-    points, seeds = draw(proposal._replace(log_weights=only_scattered.astype(dtype)), unsorted, keys[0], _DRAWS)
+    components = [own for scatter in proposal.scatters for own in scatter.entries]
+    moves = _moves(components, len(axes.low))
+    count = -(-_DRAWS // len(moves))
+    points = proposal.draw_scattered(rng, count * len(moves), folded=False)
+    own_logs = np.log(np.concatenate([s.densities(points[s.entries]).diagonal().T for s in proposal.scatters]))
+    log_weights = -proposal.log_rest_density(points) - np.log(count)
 
-    slots = [np.array(slot) for group in groups for slot in group.entries]
-    # A move sets some entries near an anchor: the same entries of another component, or a bound.
-    size = points.shape[1]
-    moves = [(slot, other) for slot in slots for other in slots if other is not slot and len(other) == len(slot)]
-    moves += [(slot[[i]], slot[[i]] + side * size) for slot in slots for i in range(len(slot)) for side in (1, 2)]
-    moved, anchors = np.zeros((len(moves), size), bool), np.zeros((len(moves), size), int)
-    for i, (entries, anchor) in enumerate(moves):
-        moved[i, entries], anchors[i, entries] = True, anchor
-    owner = np.array([[bool(np.intersect1d(entries, slot).size) for slot in slots] for entries, _ in moves])
-    within = owner @ np.array([np.isin(np.arange(size), slot) for slot in slots])
-    which = np.arange(_DRAWS) % len(moves)
+    low, high = axes.low[:, None], axes.high[:, None]
+    span, log_range = high - low, np.log(_FARTHEST / _NEAREST)
+    for index, move in enumerate(moves):
+        draws, own = slice(index * count, (index + 1) * count), components[move.component]
+        unmoved = np.setdiff1d(own, move.entries)
+        points[unmoved, draws] = low[unmoved] + span[unmoved] * rng.random((len(unmoved), count))
+        distances = span[move.entries] * _NEAREST * np.exp(log_range * rng.random((len(move.entries), count)))
+        anchors = np.concatenate([points[:, draws], low.repeat(count, 1), high.repeat(count, 1)])[move.anchors]
+        points[move.entries, draws] = anchors + rng.choice([-1, 1], distances.shape) * distances
+        log_weights[draws] += np.log(2 * log_range * distances).sum(axis=0) + np.log(span[unmoved]).sum()
+        log_weights[draws] += np.log(move.share) - np.delete(own_logs[:, draws], move.component, axis=0).sum(axis=0)
 
-    span = jnp.where(within.any(axis=0), axes.high - axes.low, 1)
-    decades = np.log(_FARTHEST / _NEAREST)
-    shares, signs = jax.random.uniform(keys[1], (2, _DRAWS, size), dtype)
-    points = jnp.where((within & ~moved)[which], axes.low + shares * span, points)
-    distances = span * _NEAREST * jnp.exp(decades * shares)
-    bounds = jnp.broadcast_to(jnp.concatenate([axes.low, axes.high]), (_DRAWS, 2 * size))
-    beside = jnp.take_along_axis(jnp.concatenate([points, bounds], axis=1), anchors[which], axis=1)
-    points = jnp.where(moved[which], beside + jnp.where(signs < 0.5, -1, 1) * distances, points)
-
-    own = [
-        jax.vmap(jnp.diag)(scatter_densities(s, points[:, np.array(g.entries)]))
-        for g, s in zip(groups, proposal.scatters, strict=True)
-    ]
-    log_density = jnp.sum(jnp.where(owner[which], 0, jnp.log(jnp.concatenate(own, axis=1))), axis=1)
-    log_density -= jnp.sum(
-        jnp.where(moved[which], jnp.log(2 * decades * distances), within[which] * jnp.log(span)), axis=1
-    )
-    values, cut = target.log_density(points, seeds)
-    ratios = values - log_density - log_rest_density(proposal, groups, points)
-    # Each move estimates the mass around its own pole, and two moves reach each merger.
-    shared = np.array([0.5 if anchor[0] < size else 1 for _, anchor in moves])[which] * len(moves) / _DRAWS
-    return jax.nn.logsumexp(jnp.where(cut & (values > -jnp.inf), ratios, -jnp.inf), b=shared)
+    values = yield from target(points)
+    return log_sum((values.log_value + log_weights)[values.cut & (values.log_value > -np.inf)])

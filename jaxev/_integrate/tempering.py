@@ -1,89 +1,117 @@
-"""The robust fallback: BlackJAX's tempered sequential Monte Carlo, from the proposal to the integrand."""
+"""The robust fallback: tempered sequential Monte Carlo, from the proposal q to the integrand f.
 
-from collections.abc import Callable
+Particles follow q^(1 − β) f^β as β rises from 0 to 1. The mean weight of each step multiplies the integral.
+"""
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from typing import NamedTuple
 
-from jaxev._integrate.importance import Integral, Target
-from jaxev._integrate.proposal import Proposal, draw, log_density, pick
+import numpy as np
+from numpy.random import Generator
+
+from jaxev._integrate.proposal import Proposal
+from jaxev._integrate.target import Integral, Target, Task, log_sum, resample
 
 _RUNS, _PARTICLES, _MOST_STAGES = 8, 1024, 100
 _LARGEST_ERROR = 0.25
+_EFFECTIVE_SHARE = 0.7
+"""Each step in β is as long as leaves the particles worth this share of their number."""
+_SHORTEST_STEP = 1e-300
+_FEWEST_MOVES, _MOVES_PER_DIMENSION = 10, 2
+_JUMP_DECADES = (-1.7, 0.2)
+"""The range of a jump's length, in logarithm. Those above one are cut to one, which leaps between modes."""
 
 
-def temper(target: Target, proposal: Proposal, key: Array, kept: int) -> Integral:
+class _Particles(NamedTuple):
+    """The draws are on the last axis."""
+
+    positions: np.ndarray
+    log_start: np.ndarray
+    """log q where f is positive and not cut out; elsewhere −∞."""
+    log_ratio: np.ndarray
+    """log f/q there; elsewhere zero."""
+    seeds: np.ndarray
+
+    def at(self, chosen: np.ndarray) -> "_Particles":
+        return _Particles(*(array[..., chosen] for array in self))
+
+    def log_density(self, power: float) -> np.ndarray:
+        return self.log_start + power * self.log_ratio
+
+
+class _Run(NamedTuple):
+    log_value: float
+    finished: bool
+    particles: _Particles
+
+
+def temper(target: Target, proposal: Proposal, rng: Generator, kept: int) -> Task[Integral]:
     """Independent runs, whose scatter gives the error."""
-    log_values, finished, (positions, seeds) = lax.map(
-        lambda k: _run(target, proposal, k), jax.random.split(key, _RUNS)
-    )
-    weights = jax.nn.softmax(log_values)
-    error = jnp.std(weights, ddof=1) * _RUNS**0.5
-    shares = jax.random.uniform(jax.random.fold_in(key, 1), (kept,), weights.dtype)
-    chosen = pick(jnp.cumsum(jnp.repeat(weights, _PARTICLES)), shares)
-    return Integral(
-        jax.nn.logsumexp(log_values) - jnp.log(_RUNS),
-        error,
-        jnp.all(finished) & (jnp.std(log_values, ddof=1) / _RUNS**0.5 < _LARGEST_ERROR),
-        jnp.minimum(error**-2, _RUNS * _PARTICLES),
-        -jnp.inf * jnp.ones_like(error),
-        positions.reshape(_RUNS * _PARTICLES, -1)[chosen],
-        seeds.ravel()[chosen],
-    )
+    runs = []
+    for _ in range(_RUNS):
+        runs.append((yield from _run(target, proposal, rng)))
+    log_values = np.array([run.log_value for run in runs])
+    log_total = log_sum(log_values)
+    if not np.isfinite(log_total):
+        return Integral.failed(proposal.clouds.size, kept)
+    weights = np.exp(log_values - log_total)
+    error = np.std(weights, ddof=1) * _RUNS**0.5
+    reliable = all(run.finished for run in runs) and np.std(log_values, ddof=1) / _RUNS**0.5 < _LARGEST_ERROR
+    particles = _Particles(*(np.concatenate(arrays, -1) for arrays in zip(*(r.particles for r in runs), strict=True)))
+    draws = particles.at(rng.permutation(resample(rng, np.repeat(weights, _PARTICLES), kept)))
+    effective = min(error**-2, _RUNS * _PARTICLES)
+    return Integral(log_total - np.log(_RUNS), error, reliable, effective, -np.inf, draws.positions, draws.seeds)
 
 
-def _run(target: Target, proposal: Proposal, key: Array) -> tuple[Array, Array, tuple[Array, Array]]:
-    import blackjax
-
-    def log_parts(particle: tuple[Array, Array]) -> tuple[Array, Array]:
-        """The proposal, kept to where the integrand is positive, and the integrand's ratio to it."""
-        (value,), (cut,) = target.log_density(particle[0][None], particle[1][None])
-        start, alive = log_density(proposal, target.groups, particle[0][None])[0], ~cut & (value > -jnp.inf)
-        return jnp.where(alive, start, -jnp.inf), jnp.where(alive, value - start, 0)
-
-    def log_start(particle: tuple[Array, Array]) -> Array:
-        return log_parts(particle)[0]
-
-    def log_ratio(particle: tuple[Array, Array]) -> Array:
-        return log_parts(particle)[1]
-
+def _run(target: Target, proposal: Proposal, rng: Generator) -> Task[_Run]:
     # Only draws where the integrand is positive start, which scales the result by their share.
-    keys = jax.random.split(key, 3)
-    drawn = draw(proposal, target.groups, keys[0], _PARTICLES)
-    alive = (jax.vmap(log_start)(drawn) > -jnp.inf).astype(drawn[0].dtype)
-    chosen = blackjax.smc.resampling.systematic(keys[1], alive / jnp.sum(alive), _PARTICLES)
-    moves = 10 + 2 * drawn[0].shape[1]
+    particles = yield from _evaluated(target, proposal, proposal.draw(rng, _PARTICLES))
+    alive = particles.log_start > -np.inf
+    if not alive.any():
+        return _Run(-np.inf, False, particles)
+    particles, log_value, power = particles.at(resample(rng, alive, _PARTICLES)), np.log(alive.mean()), 0.0
 
-    def stage(state: tuple) -> tuple:
-        count, swarm, total = state
-        others = swarm.particles[0]
+    for _ in range(_MOST_STAGES):
+        step = _longest_step(particles.log_ratio, 1 - power)
+        power = 1.0 if step == 1 - power else power + step
+        log_total = log_sum(step * particles.log_ratio)
+        log_value += log_total - np.log(_PARTICLES)
+        particles = particles.at(resample(rng, np.exp(step * particles.log_ratio - log_total), _PARTICLES))
+        others = particles.positions
+        for _ in range(_FEWEST_MOVES + _MOVES_PER_DIMENSION * len(others)):
+            trials = yield from _evaluated(target, proposal, particles.positions + _jumps(rng, others))
+            gain = trials.log_density(power) - particles.log_density(power)
+            accepted = gain > -rng.standard_exponential(_PARTICLES)
+            particles = _Particles(*(np.where(accepted, *pair) for pair in zip(trials, particles, strict=True)))
+        if power == 1:
+            break
+    return _Run(log_value, power == 1, particles)
 
-        def jump(key: Array, particle: tuple[Array, Array]) -> tuple[Array, Array]:
-            """Differential evolution: a difference of two particles, whole for a leap between modes, or shortened."""
-            pair_key, size_key, seed_key = jax.random.split(key, 3)
-            first, second = others[jax.random.randint(pair_key, (2,), 0, _PARTICLES)]
-            size = jnp.minimum(10 ** jax.random.uniform(size_key, (), first.dtype, -1.7, 0.2), 1)
-            return particle[0] + size * (first - second), jax.random.bits(seed_key, (), jnp.uint32)
 
-        def move(key: Array, state: tuple, log_density: Callable) -> tuple:
-            return blackjax.rmh.build_kernel()(key, state, log_density, jump)
+def _evaluated(target: Target, proposal: Proposal, positions: np.ndarray) -> Task[_Particles]:
+    values = yield from target(positions)
+    log_start = proposal.density(positions).log_value
+    alive = ~values.cut & np.isfinite(values.log_value - log_start)
+    log_ratio = np.where(alive, values.log_value - log_start, 0)
+    return _Particles(positions, np.where(alive, log_start, -np.inf), log_ratio, values.seeds)
 
-        sampler = blackjax.adaptive_tempered_smc(
-            log_start,
-            log_ratio,
-            move,
-            blackjax.rmh.init,
-            {},
-            blackjax.smc.resampling.systematic,
-            0.7,
-            num_mcmc_steps=moves,
-        )
-        swarm, info = sampler.step(jax.random.fold_in(keys[2], count), swarm)
-        return count + 1, swarm, total + info.log_likelihood_increment
 
-    swarm = blackjax.adaptive_tempered_smc.init(jax.tree.map(lambda leaf: leaf[chosen], drawn))
-    start = jnp.array(0), swarm, jnp.log(jnp.mean(alive))
-    _, swarm, total = lax.while_loop(lambda s: (s[1].tempering_param < 1) & (s[0] < _MOST_STAGES), stage, start)
-    chosen = blackjax.smc.resampling.systematic(jax.random.fold_in(keys[1], 1), swarm.weights, _PARTICLES)
-    return total, swarm.tempering_param >= 1, jax.tree.map(lambda leaf: leaf[chosen], swarm.particles)
+def _longest_step(log_ratios: np.ndarray, most: float) -> float:
+    from scipy.optimize import brentq
+
+    lowered = log_ratios - log_ratios.max()
+
+    def excess(log_step: float) -> float:
+        weights = np.exp(np.exp(log_step) * lowered)
+        return weights.sum() ** 2 / (weights @ weights) - _EFFECTIVE_SHARE * len(weights)
+
+    ends = np.log([_SHORTEST_STEP, most])
+    if excess(ends[1]) >= 0:
+        return most
+    return _SHORTEST_STEP if excess(ends[0]) <= 0 else min(np.exp(brentq(excess, *ends, xtol=1e-3)), most)
+
+
+def _jumps(rng: Generator, others: np.ndarray) -> np.ndarray:
+    """Differential evolution: the difference of two particles, whole or shortened."""
+    first, second = rng.integers(_PARTICLES, size=(2, _PARTICLES))
+    lengths = np.minimum(10 ** rng.uniform(*_JUMP_DECADES, _PARTICLES), 1)
+    return lengths * (others[:, first] - others[:, second])

@@ -55,17 +55,21 @@ def integrate_out(problem: Problem, values: Values, system: System | None = None
     shift = noise_log_det + correction
 
     def score(rss: Array, log_det: Array) -> tuple[Array, Array]:
-        rss = jnp.maximum(rss, floor)
-        variance = problem.variance(rss, values)
-        if model.integrating and model.concentrated:
-            return neg_log_over_sigma(rss, log_det + shift, problem.dof), variance
-        return neg_log(rss, log_det + shift, problem.dof, variance), variance
+        return neg_log_at(problem, values, jnp.maximum(rss, floor), log_det + shift)
 
     if not any(model.g_blocks):
         cost, variance = score(full.rss, full.log_det)
         return Marginal(cost, full, variance, full, full.log_det + correction)
     cost, solution, variance = _over_g(problem, values, System(columns, y, shift), priors, null, full, score, key)
     return Marginal(cost, solution, variance, full, null.log_det + correction)
+
+
+def neg_log_at(problem: Problem, values: Values, rss: Array, log_det: Array) -> tuple[Array, Array]:
+    """The cost, given its RSS and the sum of its log determinants; and the noise level σ²."""
+    variance = problem.variance(rss, values)
+    if problem.model.integrating and problem.model.concentrated:
+        return neg_log_over_sigma(rss, log_det, problem.dof), variance
+    return neg_log(rss, log_det, problem.dof, variance), variance
 
 
 def flat_log_det(problem: Problem, values: Values, blocks: Sequence[bool]) -> Array:

@@ -17,11 +17,11 @@ Cost = Callable[[Array, Array], Array]
 _NODES = 96
 
 
-def quadrature(g: Array | None, signal: Array, size: int, points: Array) -> tuple[Array, Array]:
+def quadrature(g: Array | None, signal: Array, size: int, points: Array, count: int = _NODES) -> tuple[Array, Array]:
     """Values of g and their log weights, dense around `signal`, the mean square that each column explains."""
     if g is None:
         width = np.sqrt(2 / size)
-        grid, step = np.linspace(-1, 1, _NODES, retstep=True)
+        grid, step = np.linspace(-1, 1, count, retstep=True)
         reach = np.arcsinh(32 / width)
         offsets = jnp.asarray(width * np.sinh(reach * grid), signal.dtype)
         spacing = jnp.asarray(width * reach * step * np.cosh(reach * grid), signal.dtype)
