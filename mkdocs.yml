@@ -19,6 +19,7 @@ nav:
       - selection.md
       - status.md
       - data.md
+      - storage.md
       - migrating.md
       - paper.md
   - Running:

@@ -8,6 +8,7 @@ from jaxev._api.density import LogDensity, log_density
 from jaxev._api.evidence import Evidence, evidence
 from jaxev._api.fit import fit
 from jaxev._api.integrate import integrate
+from jaxev._api.load import load
 from jaxev._api.pure import Tuned, cost, tune
 from jaxev._api.sample import Samples, sample
 from jaxev._api.simulate import simulate
@@ -55,6 +56,7 @@ __all__ = [
     "extend",
     "fit",
     "integrate",
+    "load",
     "log_density",
     "neg_log_area",
     "neg_log_area_over_sigma",

@@ -221,7 +221,10 @@ class _Splines(_Univariate):
             raise ValueError("splines need at least two distinct values of x")
         margin = 1e-3 * (high - low)
         spacing = (high - low + 2 * margin) / (self.size - self.degree)
-        knots = low - margin + spacing * np.arange(-self.degree, self.size + 1)
+        return self.recall(knots=low - margin + spacing * np.arange(-self.degree, self.size + 1))
+
+    def recall(self, knots: np.ndarray) -> tuple[Term, Encoder]:
+        """As `meet`, given what that took from x."""
         return self.replace(univariate=False), self.replace(knots=knots)._basis
 
     def _basis(self, x: Any) -> np.ndarray:
@@ -242,7 +245,11 @@ class _Groups(_Pointwise):
     levels: Levels
 
     def meet(self, x: Any) -> tuple[Term, Encoder]:
-        levels = Levels(chosen(x, self.on), "groups(on=...)")
+        return self.recall(labels=chosen(x, self.on))
+
+    def recall(self, labels: Any) -> tuple[Term, Encoder]:
+        """As `meet`, given what that took from x."""
+        levels = Levels(labels, "groups(on=...)")
         return self.replace(params={"levels": len(levels.labels)}), self.replace(levels=levels)._encode
 
     def _encode(self, x: Any) -> Any:

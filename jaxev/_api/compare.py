@@ -14,6 +14,7 @@ from jaxev._api.sample import average_prediction
 from jaxev._io.export import dataset, frame, plots, status_names, variables
 from jaxev._io.labels import Labels
 from jaxev._io.sharing import SharedArrays
+from jaxev._io.storable import Storable
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.arrays import numeric
 from jaxev._model.bound import Kind
@@ -36,7 +37,7 @@ def model_weights(log_values: np.ndarray, prior_weights: np.ndarray) -> np.ndarr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Tabulated):
+class Comparison(Tabulated, Storable):
     """The dicts are by model name, and their values have the batch's shape.
 
     Attributes:

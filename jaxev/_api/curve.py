@@ -12,6 +12,7 @@ from jaxev._batch.fitting import run_fit
 from jaxev._io.export import dataset, frame, joined, plots, variables
 from jaxev._io.intake import prepare
 from jaxev._io.limits import check_results
+from jaxev._io.storable import Storable
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.arrays import numeric
 from jaxev._model.binding import Purpose
@@ -28,7 +29,7 @@ _POINTS, _REACH = 161, 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Curve(Tabulated):
+class Curve(Tabulated, Storable):
     """The cost over a grid, with an axis for each parameter of the grid.
 
     Attributes:

@@ -14,9 +14,8 @@ from jaxev._integrate.integrand import evaluate
 from jaxev._integrate.marginalise import Batch
 from jaxev._integrate.poles import COLLAPSE
 from jaxev._integrate.student import TINY
-from jaxev._io.borrowed import copied
-from jaxev._io.data import Arrays
-from jaxev._model.functions import require_same_methods, restored
+from jaxev._io.data import Arrays, Data
+from jaxev._io.storable import Storable
 from jaxev._model.problem import Problem
 from jaxev._model.term import Model
 from jaxev._runtime.compilation import compiled
@@ -26,7 +25,7 @@ from jaxev._runtime.progress import waiting
 _INSIDE = 1e-6
 
 
-class LogDensity:
+class LogDensity(Storable):
     """The unnormalised log posterior of the free parameters, as a function of one unconstrained vector.
 
     θ is integrated out, and so is a σ that has the prior 1/σ and a closed form. For counts that is by the
@@ -36,37 +35,25 @@ class LogDensity:
         initial: The vector at the mode.
     """
 
-    def __init__(self, integration: Integration):
-        if integration.data.shape:
-            raise ValueError("log_density is for one data set, so y must have shape (N,)")
-        data = integration.data
-        with jax.enable_x64(True), np.errstate(all="ignore"):
-            batch = Batch(data)
-            mode, typical, volume = batch.modes(0)[0].positions[0], batch.widths[0], np.zeros(())
-            self.initial = _unconstrained(batch.axes, mode)
-            if integration.model.has_poles:
-                volume = Stage(_log_det, data, batch.axes.natural(mode), None).run(data)[0]
-        arrays = integration.data.common._replace(y=data.batched.y[0])
-        self._arguments = jax.tree.map(copied, (integration.model.replace(order=1), arrays, typical, volume))
+    def __init__(self, data: Data, initial: np.ndarray, typical: np.ndarray, volume: np.ndarray):
+        self.initial, self._data, self._typical, self._volume = initial, data, typical, volume
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        model, *rest = state["_arguments"]
-        with jax.enable_x64(True):
-            vars(self).update(state, _arguments=(restored(model), *rest))
+    def _call(self, fn: Any, position: Any, data: Data) -> Any:
+        arrays = data.common._replace(y=data.batched.y[0], start=None)
+        arguments = data.binding.model.replace(order=1), arrays, self._typical, self._volume
+        return in_precision(lambda dtype: compiled(fn, as_dtype((position, *arguments), dtype)), position, None)
 
-    def _call(self, fn: Any, position: Any) -> Any:
-        def compute(dtype: Any) -> Any:
-            require_same_methods(self._arguments[0])
-            return compiled(fn, as_dtype((position, *self._arguments), dtype))
-
-        return in_precision(compute, position, None)
+    def _tuned_mode(self) -> np.ndarray:
+        return self._call(_natural, self.initial, self._data)
 
     def __call__(self, position: Any) -> Any:
-        return self._call(_log_density, position)
+        with jax.enable_x64(True):
+            data = self._data.runnable(with_arrays=False)
+        return self._call(_log_density, position, data)
 
     def params(self, position: Any) -> dict[str, Any]:
         """The parameters by name, at one vector or at an array of them."""
-        return self._call(_params, position)
+        return self._call(_params, position, self._data)
 
 
 @waiting("preparing a density")
@@ -75,7 +62,16 @@ def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None, criterion: st
 
     For BlackJAX it is the `logdensity_fn`; for NumPyro its negative is the `potential_fn`.
     """
-    return LogDensity(Integration(model, x, y, criterion, yerr=yerr))
+    integration = Integration(model, x, y, criterion, yerr=yerr)
+    data = integration.data
+    if data.shape:
+        raise ValueError("log_density is for one data set, so y must have shape (N,)")
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        batch = Batch(data)
+        mode, typical, volume = batch.modes(0)[0].positions[0], batch.widths[0], np.zeros(())
+        if integration.model.has_poles:
+            volume = Stage(_log_det, data, batch.axes.natural(mode), None).run(data)[0]
+        return LogDensity(data.kept().runnable(with_arrays=True), _unconstrained(batch.axes, mode), typical, volume)
 
 
 def _constrain(axes: Axes, free: Array) -> Array:
@@ -111,8 +107,12 @@ def _log_density(free: Array, model: Any, arrays: Arrays, typical: Array, volume
     return jnp.where(usable, value + jnp.sum(jnp.log(jnp.abs(slopes))), -jnp.inf)
 
 
-def _params(free: Array, model: Any, _: Arrays, typical: Array, __: Array) -> dict[str, Any]:
+def _natural(free: Array, model: Any, _: Arrays, typical: Array, __: Array) -> Array:
     axes = Axes(model.layout, model.low, model.high, typical)
-    natural = axes.natural(_constrain(axes, free))
+    return axes.natural(_constrain(axes, free))
+
+
+def _params(free: Array, model: Any, *rest: Any) -> dict[str, Any]:
+    natural = _natural(free, model, *rest)
     reported = jnp.vectorize(model.layout.reported, signature="(k)->(k)")(natural)
     return model.layout.unflatten(model.stated(reported))

@@ -12,9 +12,11 @@ from jaxev._integrate.axes import is_proper
 from jaxev._integrate.importance import Budget
 from jaxev._integrate.marginalise import marginalise
 from jaxev._integrate.outcome import Outcome
+from jaxev._io.data import Data
 from jaxev._io.export import dataset, frame, status_names, variables
 from jaxev._io.intake import prepare
 from jaxev._io.labels import Labels
+from jaxev._io.storable import Storable
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.binding import Purpose
 from jaxev._model.bound import BoundModel, Kind
@@ -72,7 +74,7 @@ def failures_of(outcome: Outcome, model: BoundModel | None) -> Counter[str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evidence(Tabulated):
+class Evidence(Tabulated, Storable):
     """An integrated likelihood, with any batch axes leading.
 
     Attributes:
@@ -203,6 +205,14 @@ class Integration:
         if not self.model.has_curvature:
             raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
         self.lanes = lanes(self.model, self.data.binding.rows, 1024, fewest=2)
+
+    @classmethod
+    def of_draws(cls, data: Data, natural: np.ndarray, seeds: np.ndarray, log_value: np.ndarray) -> "Integration":
+        """All that a prediction needs of one that has run, which is what a stored result holds."""
+        made = cls.__new__(cls)
+        made.data, made.outcome = data, Outcome(log_value, None, None, None, None, natural, seeds)
+        made.lanes = lanes(made.model, data.binding.rows, 1024, fewest=2)
+        return made
 
     @property
     def model(self) -> BoundModel:

@@ -1,5 +1,7 @@
 """`cost` and `tune`: a model's cost, and its optimum, as pure functions for `jit`, `grad` and `vmap`."""
 
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +13,7 @@ from jaxev._api.fit import step_limit
 from jaxev._io.data import Arrays
 from jaxev._io.intake import prepare
 from jaxev._io.origins import Origins
+from jaxev._io.storable import storage
 from jaxev._io.values import named_values
 from jaxev._linalg.small import diagonal
 from jaxev._model.binding import Purpose
@@ -35,6 +38,14 @@ class Tuned(NamedTuple):
     status: Any
     """A `Status`, or under a transformation its integer value."""
     theta: Any
+
+    # A named tuple can have no other base.
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to a file that `jaxev.load` opens."""
+        storage().save(self, Path(path))
+
+    def __reduce__(self) -> tuple:
+        return storage().reduce(self)
 
 
 @waiting("computing a cost")

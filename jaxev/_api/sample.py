@@ -14,6 +14,7 @@ from jaxev._batch.stages import Stage
 from jaxev._integrate.conditional import averaged, complete_draw
 from jaxev._io.data import Arrays
 from jaxev._io.export import dataset, entries, frame, variables
+from jaxev._io.storable import Storable
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.problem import Problem
 from jaxev._model.term import Model, whole
@@ -29,7 +30,7 @@ from jaxev.kernels.posterior import Prediction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Samples(Tabulated):
+class Samples(Tabulated, Storable):
     """Equally weighted draws from the joint posterior. Batch axes lead, and then comes the axis of draws.
 
     Attributes:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxev._api.fit import estimate_all
 from jaxev._api.simulate import Simulator, trial_range
 from jaxev._io.export import dataset, entries, frame, plots, status_names, variables
+from jaxev._io.storable import Storable
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.term import Model
 from jaxev._results.fit import Fit
@@ -28,7 +29,7 @@ _SUMMARIES = ("truth", "bias", "bias_error", "mse", "mse_error", "bound", "cover
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study(Tabulated):
+class Study(Tabulated, Storable):
     """How the estimates of many simulated data sets fall about the truth.
 
     The summaries are dicts by name, "theta" included. They use every finite estimate, `ok` or not.

@@ -1,6 +1,5 @@
 """A result's hold on the caller's arrays: a copy of a small one, and a checksum of a large one."""
 
-import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,17 +17,18 @@ def copied(array: Any) -> Any:
     """A copy that takes no more memory than the array did, if that is a broadcast one."""
     if not isinstance(array, np.ndarray):
         return array
-    compact = _compact(array)
-    return np.array(array) if compact.size == array.size else np.broadcast_to(np.array(compact), array.shape)
+    distinct = compact(array)
+    return np.array(array) if distinct.size == array.size else np.broadcast_to(np.array(distinct), array.shape)
 
 
-def _compact(array: np.ndarray) -> np.ndarray:
+def compact(array: np.ndarray) -> np.ndarray:
+    """With length 1 along each axis on which it is broadcast."""
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)] if array.ndim else array
 
 
 def kept(array: Any, needed: bool) -> Any:
     """The array, safe from what the caller does to it. JAX's cannot be changed, and those on disk check themselves."""
-    if isinstance(array, np.ndarray) and _compact(array).nbytes > (_NEEDED_BYTES if needed else _COPIED_BYTES):
+    if isinstance(array, np.ndarray) and compact(array).nbytes > (_NEEDED_BYTES if needed else _COPIED_BYTES):
         return Borrowed.of(array)
     return copied(array)
 
@@ -48,7 +48,7 @@ def changed_data() -> ValueError:
 class Borrowed:
     """Rows of an array that still belongs to the caller. Indexing selects rows, and reads nothing."""
 
-    array: np.ndarray | None
+    array: np.ndarray
     checksums: list[int]
     block: int
     rows: np.ndarray | None = None
@@ -59,19 +59,36 @@ class Borrowed:
         block = max(_BLOCK_BYTES * len(array) // array.nbytes, 1)
         return cls(array, [checksum(array[start : start + block]) for start in range(0, len(array), block)], block)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape if self.rows is None else (len(self.rows), *self.array.shape[1:])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
     def __getitem__(self, chosen: np.ndarray) -> "Borrowed":
         return replace(self, rows=chosen if self.rows is None else self.rows[chosen])
 
     def read(self) -> np.ndarray:
-        if self.array is None:
-            raise changed_data()
         blocks = range(len(self.checksums)) if self.rows is None else np.unique(self.rows // self.block)
         if any(checksum(self.array[i * self.block : (i + 1) * self.block]) != self.checksums[i] for i in blocks):
             raise changed_data()
         return self.array if self.rows is None else self.array[self.rows]
 
-    def __reduce__(self) -> tuple:
-        """A pickle holds the values. If they have changed, it holds the rest of the result without them."""
-        with contextlib.suppress(ValueError):
-            return np.asarray, (self.read(),)
-        return Borrowed, (None, [], 1)
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Stands for an array that a stored result does not hold."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, chosen: np.ndarray) -> "LeftOut":
+        return replace(self, shape=(len(chosen), *self.shape[1:]))
+
+    def read(self) -> np.ndarray:
+        raise ValueError(
+            "this needs the fitted data, which were left out when the result was stored: they had changed, or were on "
+            "disk and too large or closed. Index the result to the data sets you need before storing it"
+        )

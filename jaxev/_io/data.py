@@ -1,7 +1,7 @@
 """A bound model with a batch of data sets, as the compiled stages read them."""
 
+import copy
 import math
-import pickle
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from jaxev._io.abscissa import Abscissa
-from jaxev._io.borrowed import Borrowed, copied, kept
+from jaxev._io.borrowed import Borrowed, LeftOut, copied, kept
 from jaxev._io.labels import Labels
-from jaxev._io.migration import FORMAT, current_data
 from jaxev._io.origins import Origins
 from jaxev._io.stored import StoredRows
 from jaxev._model.binding import Binding
 from jaxev._model.bound import BoundModel
-from jaxev._model.functions import restored
+from jaxev._model.functions import require_same_methods
 from jaxev._model.problem import Problem
 from jaxev._model.reader import Inputs
+from jaxev._model.recipe import Recipe
 from jaxev._runtime.precision import as_dtype, is_traced
 from jaxev.noise.autoregressive import RowNumbers
 
@@ -60,10 +60,19 @@ class Data:
     """Those that the user gave."""
     used: Any = None
     """Which rows of x have a y, if some have none and x is common."""
+    description: dict[str, Any] | None = None
+    """Of the model, if the result was stored and opened."""
+    refusal: str | None = None
+    """Why the model cannot run, if that result lacks the user's code."""
 
     @property
     def total(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def weighted(self) -> bool:
+        """Whether there are error bars."""
+        return self.common.yerr is not None or self.batched.yerr is not None
 
     @property
     def labels(self) -> Labels:
@@ -119,7 +128,7 @@ class Data:
         model, reader = jax.tree.map(copied, self.binding.model), self.binding.reader
         if isinstance(reader.noise, RowNumbers):
             reader = replace(reader, noise=reader.noise.kept())
-        binding = Binding(model, reader, Inputs((), None), self.binding.rows, {})
+        binding = Binding(model, reader, Inputs((), None), self.binding.rows, {}, _kept_recipe(self.binding.recipe))
         common, batched = jax.tree.map(keep, (self.common, self.batched))
         abscissa = self.abscissa and self.abscissa._replace(values=keep(self.abscissa.values))
         return replace(self, binding=binding, common=common, batched=batched, abscissa=abscissa)
@@ -129,27 +138,14 @@ class Data:
 
     def runnable(self, *, with_arrays: bool) -> "Data":
         """A result's data, ready to compute with; or a refusal, if what it could not keep has changed."""
-        data = self.with_model(restored(self.binding.model))
+        if self.refusal:
+            raise RuntimeError(self.refusal)
+        require_same_methods(self.binding.model)
         if not with_arrays:
-            return data
+            return self
         common, batched = jax.tree.map(_read, (self.common, self.batched))
         abscissa = self.abscissa and self.abscissa._replace(values=_read(self.abscissa.values))
-        return replace(data, common=common, batched=batched, abscissa=abscissa)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The model may hold lambdas, which need cloudpickle; and JAX arrays would come back in float32."""
-        import cloudpickle
-
-        common, batched = jax.device_get((self.common, self.batched))
-        return vars(self) | {
-            "binding": cloudpickle.dumps(self.binding),
-            "common": common,
-            "batched": batched,
-            "format": FORMAT,
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(current_data(state | {"binding": pickle.loads(state["binding"])}))
+        return replace(self, common=common, batched=batched, abscissa=abscissa)
 
     def concrete(self, caller: str, dtype: Any = np.float64) -> "Data":
         if is_traced((self.binding.model, self.common, self.batched)):
@@ -161,4 +157,20 @@ class Data:
 
 
 def _read(array: Any) -> Any:
-    return array.read() if isinstance(array, Borrowed) else array
+    return array.read() if isinstance(array, Borrowed | LeftOut) else array
+
+
+def _kept_recipe(recipe: Recipe | None) -> Recipe | None:
+    if recipe is None:
+        return None
+    try:
+        seen = copy.deepcopy(recipe.seen)
+    except TypeError:  # x holds an open file. Only a model that is passed to `load` would need it.
+        seen = None
+    return recipe._replace(parts=tuple(map(_kept_part, recipe.parts)), seen=seen)
+
+
+def _kept_part(part: Any) -> Any:
+    """With its own copy of each fixed array. Mapping over the whole part would sort its keywords."""
+    changes = {"prior": _kept_part(part.prior)} if hasattr(part, "prior") else {}
+    return part.replace(params={key: jax.tree.map(copied, value) for key, value in part.params.items()}, **changes)

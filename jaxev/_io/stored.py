@@ -1,6 +1,5 @@
 """Batches that stay on disk, and are read a few data sets at a time."""
 
-import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,8 +9,6 @@ import numpy as np
 
 from jaxev._io.borrowed import changed_data, checksum
 from jaxev._io.pages import Pages
-
-_PICKLED_BYTES = 2**26
 
 
 def is_stored(value: Any) -> bool:
@@ -65,11 +62,6 @@ class StoredRows:
         return values if isinstance(index, slice) else values[0]
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        if self.source is None:
-            raise ValueError(
-                f"this needs {self.name}, which was left out when the result was pickled, because it was on disk "
-                "and too large, changed or closed. Index the result to the data sets you need before pickling it"
-            )
         try:
             values = (self.pages or Pages(self.source, self.name, ahead=False)).read(rows)
         except (RuntimeError, ValueError) as error:
@@ -80,11 +72,3 @@ class StoredRows:
                 raise changed_data()
             self.checksums[rows] = now
         return values.astype(self.dtype, copy=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Open files cannot be pickled, so a pickle holds the values if they are few and can still be read."""
-        values = None
-        if math.prod(self.shape) * self.dtype.itemsize <= _PICKLED_BYTES:
-            with contextlib.suppress(OSError, RuntimeError, ValueError):
-                values = self[:]
-        return vars(self) | {"source": values, "rows": range(len(self.rows)), "checksums": None}

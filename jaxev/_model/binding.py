@@ -17,6 +17,7 @@ from jaxev._model.names import Names
 from jaxev._model.part import Ref
 from jaxev._model.prior import Prior
 from jaxev._model.reader import Inputs, Reader, count_rows
+from jaxev._model.recipe import Recipe
 from jaxev._model.tables import as_table, column_names, is_pandas, is_table, units_of, without_rows
 from jaxev._model.term import Model, Term
 
@@ -28,6 +29,8 @@ class Binding(NamedTuple):
     rows: int
     starts: dict[str, Any]
     """The starts that were given, with any batch axes."""
+    recipe: Recipe | None = None
+    """None once a result has been stored and opened, since its description then serves."""
 
 
 class Purpose(NamedTuple):
@@ -62,16 +65,17 @@ def bind(
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, such as Model(Term(...)), not {type(model).__name__}")
     x = as_table(x)
-    terms, noise, reader, inputs = _meet(model, x, batch, used)
+    terms, noise, reader, inputs = meet(model, x, batch, used)
     rows = count_rows(inputs, x, len(batch)) if rows is None else rows
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[len(batch) :], purpose.dtype), inputs)
     if init or purpose.integrating or terms != model.terms or noise is not model.noise or _has_users_code(model):
-        bound, starts = _settle(terms, noise, one, rows, purpose, init or {})
+        bound, starts = settle(terms, noise, one, rows, purpose, init or {})
     else:
         shapes, structure = jax.tree.flatten(one)
         known, key = _SETTLED.setdefault(model, {}), (tuple(shapes), structure, rows, purpose)
-        bound, starts = known.get(key) or known.setdefault(key, _settle(terms, noise, one, rows, purpose, {}))
-    return Binding(bound, reader, inputs, rows, starts)
+        bound, starts = known.get(key) or known.setdefault(key, settle(terms, noise, one, rows, purpose, {}))
+    recipe = Recipe.of(model, (*terms, noise), starts, {"x": x, "batch": batch, "used": used})
+    return Binding(bound, reader, inputs, rows, starts, recipe)
 
 
 _SETTLED: WeakKeyDictionary = WeakKeyDictionary()
@@ -83,7 +87,7 @@ def _has_users_code(model: Model) -> bool:
     return any(part.has_function or is_users(part) for part in parts) or not all(t.ready_made for t in model.terms)
 
 
-def _meet(
+def meet(
     model: Model, x: Any, batch: tuple[int, ...], used: np.ndarray | None
 ) -> tuple[tuple[Term, ...], Likelihood, Reader, Inputs]:
     """A row without a y counts as deleted, except to a function that may need every row, such as a convolution."""
@@ -92,9 +96,8 @@ def _meet(
     deleted = x.loc[used] if used is not None and used.ndim == 1 and is_pandas(x) and len(x) == len(used) else in_use
     met = [term.meet(deleted if is_users(term) else in_use) for term in model.terms]
     noise, read_noise = model.noise.meet(x if model.noise.on is None or is_users(model.noise) else in_use)
-    univariate = tuple(term.label if term.univariate else None for term, _ in met)
     columns = column_names(x) if is_table(x) else None
-    reader = Reader(tuple(read for _, read in met), read_noise, univariate, columns, units_of(x))
+    reader = Reader.of(met, read_noise, columns, units_of(x))
     of_terms = tuple(read(in_use if term.pointwise and not is_users(term) else x) for term, read in met)
     of_noise = read_noise(in_use if (noise.pointwise or noise.correlated) and not is_users(noise) else x)
     single = [t.on for t in model.terms if t.group is None and (t.univariate or isinstance(t.on, str | int))]
@@ -102,7 +105,7 @@ def _meet(
     return tuple(term for term, _ in met), noise, reader, reader.checked(Inputs(of_terms, of_noise), batch)
 
 
-def _settle(
+def settle(
     terms: tuple[Term, ...], noise: Likelihood, one: Inputs, rows: int, purpose: Purpose, init: dict
 ) -> tuple[BoundModel, dict]:
     """The bound model and the starts, from the shapes of one data set's inputs."""

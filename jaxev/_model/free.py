@@ -73,5 +73,6 @@ def as_start(init: Any, name: str) -> Any:
     if isinstance(init, list | tuple) and not all(np.isscalar(leaf) for leaf in jax.tree.leaves(init)):
         return jax.tree.map(lambda leaf: numeric(leaf, name), init)
     if isinstance(init, dict):
-        return {key: as_start(value, f"{name}[{key!r}]") for key, value in init.items()}
+        kind = type(init) if hasattr(init, "tree_unflatten") else dict  # Its own class may not sort the keys.
+        return kind({key: as_start(value, f"{name}[{key!r}]") for key, value in init.items()})
     return numeric_tree(init, name)

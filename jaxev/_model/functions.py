@@ -105,23 +105,12 @@ def _total(numbers: Any) -> Array:
 def require_same_methods(model: BoundModel) -> None:
     """A result cannot keep the methods of a user's class, so it refuses to run once they have changed."""
     for method in model.methods:
-        if not (traced := method.traced.restored()).is_current():
-            raise traced.changed()
-
-
-def restored(model: BoundModel) -> BoundModel:
-    """The model of a result, ready to run, which after a pickle means traced again."""
-    require_same_methods(model)
-
-    def restore(part: Any) -> Any:
-        return part.replace(**{name: v.restored() for name, v in vars(part).items() if isinstance(v, Traced)})
-
-    blocks = tuple(restore(block).replace(prior=restore(block.prior)) for block in model.blocks)
-    return model.replace(blocks=blocks, noise=restore(model.noise))
+        if not method.traced.is_current():
+            raise method.traced.changed()
 
 
 def for_points(model: BoundModel, values: Values, inputs: Inputs, noise: bool) -> BoundModel:
-    """A restored model, with functions that take these inputs of one data set; that of the noise only on request."""
+    """The model with functions that take these inputs of one data set; that of the noise only on request."""
 
     def suited(part: Any, x: Any, values: Values) -> Any:
         if not isinstance(getattr(part, "fn", None), Traced):

@@ -4,9 +4,7 @@ Whatever the function read from globals, closures, classes or helpers is in thos
 two equal programs compute the same thing, and compiled code is kept by program, never by the function's identity.
 """
 
-import hashlib
 import itertools
-import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -89,11 +87,6 @@ class Program:
     def cache_key(self) -> tuple:
         """Stands for it on disk. A primitive that runs code which the key does not show leaves it no fingerprint."""
         return self._key, [step.equation.primitive for step in self.steps if _hides_code(step)]
-
-    @property
-    def outline(self) -> str:
-        """A digest that is the same in another process with the same JAX."""
-        return hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", repr(self)).encode()).hexdigest()
 
     def _new_slots(self, count: int) -> tuple[int, ...]:
         self._slots += count

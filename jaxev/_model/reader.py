@@ -1,5 +1,6 @@
 """What a model reads of any x, once it has met the fitted one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +30,12 @@ class Reader:
     """The names in the fitted table."""
     units: Any = None
     """Those of the fitted x, by column."""
+
+    @classmethod
+    def of(cls, met: Sequence[tuple[Any, Encoder]], noise: Encoder, columns: tuple | None, units: Any) -> "Reader":
+        """From each term that has met x, with its encoder."""
+        univariate = tuple(term.label if term.univariate else None for term, _ in met)
+        return cls(tuple(encode for _, encode in met), noise, univariate, columns, units)
 
     def __call__(self, x: Any, batch: tuple[int, ...] = ()) -> Inputs:
         x = matched(x, self.columns)

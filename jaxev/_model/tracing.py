@@ -43,12 +43,6 @@ class Source(NamedTuple):
         leaves, structure = jax.tree.flatten((args, kwargs))
         return cls(fn, label, structure, tuple(map(described, leaves)))
 
-    def __reduce__(self) -> tuple:
-        """Another JAX cannot read this one's `ShapeDtypeStruct`."""
-        shapes = {i: (leaf.shape, leaf.dtype) for i, leaf in enumerate(self.leaves) if _is_shape(leaf)}
-        others = [None if i in shapes else leaf for i, leaf in enumerate(self.leaves)]
-        return _unpickled_source, (self.fn, self.label, self.structure, others, shapes)
-
     @property
     def dtype(self) -> Any:
         """Of its floating-point arguments."""
@@ -80,43 +74,22 @@ class Source(NamedTuple):
             ) from error
 
 
-def _unpickled_source(fn: Callable, label: str, structure: Any, others: list, shapes: dict[int, tuple]) -> Source:
-    leaves = (jax.ShapeDtypeStruct(*shapes[i]) if i in shapes else leaf for i, leaf in enumerate(others))
-    return Source(fn, label, structure, tuple(leaves))
-
-
 def _is_shape(leaf: Any) -> bool:
     return isinstance(leaf, jax.ShapeDtypeStruct)
-
-
-class _Stored(NamedTuple):
-    """What a pickle holds of a program, which cannot be pickled itself."""
-
-    outline: str
-    jax_version: str
 
 
 @dataclass(frozen=True)
 class Recording:
     """All of a trace but its constants. Equal ones share compiled code."""
 
-    program: Any
+    program: Program
     paths: tuple[tuple, ...]
     """Of the program's arguments, in the pair (args, kwargs)."""
     source: Source = field(compare=False)
 
     @property
     def cache_key(self) -> tuple:
-        """What comes from a pickle will trace the function as it then is."""
-        return self.program if isinstance(self.program, Program) else self.source.fn, self.paths
-
-    def __reduce__(self) -> tuple:
-        stored = self.program if isinstance(self.program, _Stored) else _Stored(self.program.outline, jax.__version__)
-        return _unpickled, (stored, self.source)
-
-
-def _unpickled(stored: _Stored, source: Source) -> Recording:
-    return Recording(stored, tuple(source.shapes), source)
+        return self.program, self.paths
 
 
 @jax.tree_util.register_dataclass
@@ -164,19 +137,6 @@ class Traced:
         except Exception:  # It may now read a name that has been deleted, or an array of another shape.
             return False
 
-    def restored(self) -> "Traced":
-        """After a pickle has been loaded, traced again. Only the JAX that wrote it can tell whether it has changed."""
-        stored = self.recording.program
-        if not isinstance(stored, _Stored):
-            return self
-        fresh = Traced.of(self.source)
-        if stored.jax_version != jax.__version__:
-            return fresh
-        shapes = [[np.shape(constant) for constant in traced.constants] for traced in (self, fresh)]
-        if stored.outline != fresh.recording.program.outline or shapes[0] != shapes[1]:
-            raise self.changed()
-        return replace(fresh, constants=self.constants)
-
     def changed(self) -> RuntimeError:
         return RuntimeError(
             f"{self.source.label}, or a value that it reads, has changed since this result was made. Restore it or fit "
@@ -198,8 +158,6 @@ class Traced:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Array:
         """Another number of rows is taken in pieces of the traced length, which suits only a pointwise function."""
-        if isinstance(self.recording.program, _Stored):
-            return self.restored()(*args, **kwargs)
         given, counts = dict(jax.tree.leaves_with_path((args, kwargs))), self.row_counts(args, kwargs)
         if counts is None:
             raise ValueError(f"x does not have the form that {self.source.label} was fitted with")

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxev._io.data import Data
 from jaxev._io.export import dataset, entries, frame, joined, plots, status_names, variables
-from jaxev._io.migration import current_estimate
+from jaxev._io.storable import Storable
 from jaxev._io.stored import StoredRows
 from jaxev._io.table import Table, Tabulated
 from jaxev._model.bound import Kind
@@ -30,7 +30,7 @@ from jaxev._uncertainty.status import Status, count_statuses
 from jaxev.kernels.posterior import Posterior, Prediction
 
 
-class Fit(Tabulated):
+class Fit(Tabulated, Storable):
     """The results for one data set, or for a batch with its axes leading. It indexes like its batch.
 
     A batch that came from a DataFrame also indexes by the name of a column.
@@ -66,12 +66,6 @@ class Fit(Tabulated):
             # The file may be closed by the time that an interval is asked for.
             estimate = with_satterthwaite(data, estimate)
         return cls(data.kept(), flag_overflows(data, estimate))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_data": self._data, "_estimate": self._estimate}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._data, self._estimate = state["_data"], current_estimate(state["_estimate"])
 
     @property
     def shape(self) -> tuple[int, ...]:

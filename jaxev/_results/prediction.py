@@ -79,8 +79,7 @@ def new_points(data: Data, x: Any, noise: bool, yerr: Any, batched_x: bool | Non
     if isinstance(reader.noise, RowNumbers):
         inputs = inputs._replace(noise=reader.noise.locate(matched(x, reader.columns)))
     rows, inputs = count_rows(inputs, x, len(batch)), jax.tree.map(lambda leaf: np.asarray(leaf, float), inputs)
-    weighted = data.common.merge(data.batched).yerr is not None
-    if yerr is None and weighted and (noise or (model.noise.correlated and model.noise.levelled)):
+    if yerr is None and data.weighted and (noise or (model.noise.correlated and model.noise.levelled)):
         raise ValueError("the fit had error bars, so this prediction needs those of the new points: pass yerr")
     yerr = None if yerr is None else np.broadcast_to(error_bars(yerr, (*data.shape, rows)), (*data.shape, rows))
     yerr = None if yerr is None else yerr.reshape(data.total, rows)

@@ -76,6 +76,13 @@ class AR1(Noise):
         if lag is None:
             representable = (clock.step >= _SHORTEST_STEP) & (clock.step <= _LONGEST_STEP)
             lag = array_library(clock.step).where(representable, 1.0, clock.step)[()]
+        return self._timed(clock, lag)
+
+    def recall(self, times: Any = None, clock: dict[str, Any] | None = None, lag: Any = None) -> tuple[Noise, Encoder]:
+        """As `meet`, given what that took from x: its one column, or else the fields of the clock."""
+        return (self, RowNumbers(times)) if clock is None else self._timed(Clock(self.on, **clock), lag)
+
+    def _timed(self, clock: "Clock", lag: Any) -> tuple[Noise, Encoder]:
         step, rho = clock.step / lag, self.params["rho"]
         if not isinstance(rho, Free):
             if clock.regular is False:

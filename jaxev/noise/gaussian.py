@@ -42,9 +42,11 @@ class Jitter(Noise):
         self.set_params(jitter=Free() if jitter is None else jitter)
 
     def meet(self, x: Any) -> tuple[Noise, Encoder]:
-        if self.on is None:
-            return self, self._encode
-        levels = Levels(chosen(x, self.on), "Jitter(by=...)")
+        return (self, self._encode) if self.on is None else self.recall(labels=chosen(x, self.on))
+
+    def recall(self, labels: Any) -> tuple[Noise, Encoder]:
+        """As `meet`, given what that took from x."""
+        levels = Levels(labels, "Jitter(by=...)")
         given = np.shape(self.params["jitter"])
         if given not in [(), levels.labels.shape]:
             raise ValueError(f"jitter has shape {given}, but there are {len(levels.labels)} labels")

@@ -1,17 +1,14 @@
-"""A result does not change, whatever happens to the caller's arrays and globals; and stored ones open."""
+"""A result does not change, whatever happens to the caller's arrays and globals."""
 
 import pickle
 import warnings
-from pathlib import Path
 from types import SimpleNamespace
 
 import h5py
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from stored import results
 
 from jaxev import FitWarning, Free, Model, Term, compare, fit, noise, sample, terms
 from jaxev._io import borrowed
@@ -95,20 +92,3 @@ def test_data_too_large_to_copy_are_checked(on_disk, tmp_path, monkeypatch):
         with pytest.raises(ValueError, match="changed"):
             changed.predict([5.1])
     assert_array_equal(pickle.loads(pickle.dumps(result)).theta, result.theta)
-
-
-STORED, EXPECTED, KINDS = pickle.loads(Path(results.__file__).with_name("format_0.pickle").read_bytes())
-
-
-@pytest.mark.parametrize("name", STORED)
-def test_what_the_first_release_pickled_opens_whole(name):
-    result = pickle.loads(STORED[name])
-    for opened in (result, pickle.loads(pickle.dumps(result))):
-        expected = {field: value for field, value in EXPECTED[name].items() if not callable(value)}
-        jax.tree.map(assert_allclose, results.read(name, opened), expected)
-        assert getattr(opened, "kind", None) == KINDS.get(name)
-        assert repr(opened)
-    if hasattr(result, "interval"):
-        assert not np.isnan(jax.tree.leaves(result.interval())[0]).any()
-    if hasattr(result, "plot"):
-        assert np.ravel((result[0] if name == "batch" else result).plot())[0].has_data()

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import linregress
 
 from jaxev import Free, Model, Term, compare, curve, evidence, fit, priors, sample, study, terms
-from jaxev._io import stored
+from jaxev._storage import data
 
 LINE = Model(terms.polynomial(1))
 X = np.arange(8.0)
@@ -86,11 +86,11 @@ def test_a_fit_of_a_file_survives_pickling(tmp_path, monkeypatch):
         result = fit(LINE, X, file.create_dataset("y", data=Y))
         assert_array_equal(pickle.loads(pickle.dumps(result[3:]))[1]._data.batched.y[0], Y[4])
         with monkeypatch.context() as patch:
-            patch.setattr(stored, "_PICKLED_BYTES", 8)
+            patch.setattr(data, "_MOST_STORED_BYTES", 8)
             too_large = pickle.dumps(result)
     for copy in map(pickle.loads, (too_large, pickle.dumps(result))):
         assert_allclose(copy[2].theta[1], SLOPES[2])
-        with pytest.raises(ValueError, match="left out when the result was pickled"):
+        with pytest.raises(ValueError, match="left out when the result was stored"):
             copy[2].plot()
 
 

@@ -6,6 +6,7 @@
 import pickle
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -29,14 +30,24 @@ def growing(x, slope):
     return slope * x
 
 
+def models():
+    """Those with functions of their own."""
+    own = Model(terms.constant(), Term(bump, center=Free(1, 10), prior=priors.GPrior()))
+    return {
+        "own": own,
+        "process": Model(terms.constant(), noise=noise.Dense(kernel, height=Free(0.1, 10))),
+        "varying": Model(terms.constant(), noise=noise.Varying(growing, slope=Free(0.01, 9))),
+        "comparison": {"level": Model(terms.constant()), "peak": own},
+    }
+
+
 def make():
     rng = np.random.default_rng(0)
     y = 1 + 5 * np.exp(-X / 2) + 0.1 * rng.normal(size=(3, 24))
     peak = 1 + 3 * np.exp(-((X - 5) ** 2)) + 0.2 * rng.normal(size=24)
     decay = [terms.constant(), terms.decays(lifetime=Free(0.1, 20, log=True, init=2))]
-    own = Model(terms.constant(), Term(bump, center=Free(1, 10), prior=priors.GPrior()))
+    own, process, varying, comparison = models().values()
     mixed = Model(terms.splines(6, on="t"), terms.groups(on="group", prior=priors.Gaussian(1)), noise=noise.Jitter())
-    process = noise.Dense(kernel, height=Free(0.1, 10))
     return {
         "batch": jaxev.fit(Model(*decay), X, y),
         "own": jaxev.fit(own, X, peak, criterion="profile"),
@@ -44,12 +55,12 @@ def make():
         "photons": jaxev.fit(Model(*decay, noise=noise.Poisson("identity")), X, rng.poisson(100 * y[0])),
         "rows": jaxev.fit(Model(terms.polynomial(1), noise=noise.AR1()), X, peak),
         "times": jaxev.fit(Model(terms.linear(on="t"), noise=noise.AR1(Free(0, 1), on="t")), TABLE, peak),
-        "process": jaxev.fit(Model(terms.constant(), noise=process), X, peak),
-        "varying": jaxev.fit(Model(terms.constant(), noise=noise.Varying(growing, slope=Free(0.01, 9))), X, peak),
+        "process": jaxev.fit(process, X, peak),
+        "varying": jaxev.fit(varying, X, peak),
         "curve": jaxev.profile(Model(*decay), X, y[0], {"lifetime": np.linspace(1.5, 2.5, 9)}),
         "study": jaxev.study(Model(*decay), X, {"lifetime": 2, "theta": [1, 5], "sigma": 0.1}, trials=8),
         "evidence": jaxev.evidence(own, X, peak),
-        "comparison": jaxev.compare({"level": Model(terms.constant()), "peak": own}, X, peak),
+        "comparison": jaxev.compare(comparison, X, peak),
         "samples": jaxev.sample(Model(*decay), X, y[0], draws=50),
         "tuned": jaxev.tune(Model(*decay), X, y[0]),
         "density": jaxev.log_density(Model(*decay), X, y[0]),
@@ -60,9 +71,13 @@ _FIELDS = ["params", "stderr", "theta", "theta_stderr", "cov", "cost", "n", "sta
 _FIELDS += ["coverage", "estimates", "log_value", "log_values", "error", "weights", "effective", "initial"]
 
 
-def read(name, result):
+def numbers(result):
     found = {field: getattr(result, field) for field in _FIELDS if hasattr(result, field)}
-    found = {field: value for field, value in found.items() if not callable(value)}
+    return {field: value for field, value in found.items() if not callable(value)}
+
+
+def read(name, result):
+    found = numbers(result)
     if hasattr(result, "predict"):
         x = {"t": NEW, "group": np.array(list("abc"))} if name in ("mixed", "times") else NEW
         found["prediction"] = tuple(result.predict(x, noise=True)[:2])
@@ -76,6 +91,6 @@ if __name__ == "__main__":
 
     made = results.make()
     stored = {name: pickle.dumps(result) for name, result in made.items()}
-    expected = {name: read(name, result) for name, result in made.items()}
+    expected = {name: jax.tree.map(np.asarray, read(name, result)) for name, result in made.items()}
     kinds = {name: result.kind for name, result in made.items() if hasattr(result, "kind")}
     Path(__file__).with_name("format_0.pickle").write_bytes(pickle.dumps((stored, expected, kinds)))
