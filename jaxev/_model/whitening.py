@@ -8,7 +8,6 @@ from abc import abstractmethod
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxev._linalg.small import diagonal, invert_positive, matmul, symmetric
 from jaxev._linalg.vectors import along, inner
@@ -118,7 +117,7 @@ class Full(Whitening):
         self.log_det = jnp.sum(jnp.log(diagonal(self.factor)))
 
     def whiten(self, rows: Array) -> Array:
-        return solve_triangular(self.factor, jnp.where(self.present, rows, 0).T, lower=True).T
+        return jax.scipy.linalg.solve_triangular(self.factor, jnp.where(self.present, rows, 0).T, lower=True).T
 
     def colour(self, white: Array) -> Array:
         return matmul(self.factor, white)
@@ -143,5 +142,5 @@ class _Linearised(Full):
 
     def whiten(self, rows: Array) -> Array:
         rows = jnp.where(self.present, rows, 0)
-        solved = lax.stop_gradient(cho_solve((self.factor, True), rows.T).T)
+        solved = lax.stop_gradient(jax.scipy.linalg.cho_solve((self.factor, True), rows.T).T)
         return super().whiten(rows - matmul(solved, self.covariance - lax.stop_gradient(self.covariance)) / 2)

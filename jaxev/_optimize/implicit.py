@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.sparse.linalg import cg
 
 from jaxev._linalg.small import diagonal, epsilon
 from jaxev._model.problem import Problem
@@ -33,7 +32,7 @@ def _following_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
     push = jax.jvp(lambda problem: gradient(problem, z), (problem,), (tangents[0],))[1]
     if not problem.model.has_curvature:
-        return z, -cg(hessian_times, push, tol=epsilon(z) ** 0.5)[0]
+        return z, -jax.scipy.sparse.linalg.cg(hessian_times, push, tol=epsilon(z) ** 0.5)[0]
     hessian = jax.vmap(hessian_times)(jnp.eye(len(z), dtype=z.dtype))
     scale = lax.stop_gradient(jnp.abs(diagonal(hessian))) ** -0.5
     return z, -scale * jnp.linalg.solve(hessian * scale * scale[:, None], scale * push)

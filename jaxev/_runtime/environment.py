@@ -69,10 +69,15 @@ def environment(device: jax.Device) -> str | None:
 def _installation() -> tuple | None:
     try:
         source = [hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in _IMPORTED]
-        versions = [metadata.version(package) for package in _TRACED_PACKAGES]
+        versions = [_release(metadata.distribution(package)) for package in _TRACED_PACKAGES]
     except (OSError, metadata.PackageNotFoundError):
         return None
     return (source, versions, sys.version) if source_is_as_imported() else None
+
+
+def _release(package: metadata.Distribution) -> str:
+    """A digest of the file that holds its version, which is far quicker than to parse it."""
+    return hashlib.sha256((package.read_text("METADATA") or package.version).encode()).hexdigest()
 
 
 @cache

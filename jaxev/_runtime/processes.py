@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
 
 _SAMPLED = 16
 
 
 def across_processes(rows: Callable[[int, int], np.ndarray], total: int, fixed: list, lanes: list) -> np.ndarray:
     """Each process computes its share of the table, and all get the whole."""
+    from jax.experimental.multihost_utils import process_allgather
+
     samples = [leaf[i : i + 1] for leaf in lanes for i in np.linspace(0, total - 1, _SAMPLED, dtype=int).tolist()]
     mark = total
     for array in (*fixed, *samples):

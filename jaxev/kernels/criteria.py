@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import gammaln
 
 from jaxev._linalg.small import epsilon
 
@@ -33,7 +33,8 @@ def neg_log(rss: Array, log_det: Array, dof: Array | int, variance: Array) -> Ar
 
 def neg_log_over_sigma(rss: Array, log_det: Array, dof: Array | int) -> Array:
     """The cost with σ integrated under the prior 1/σ (Remark 13)."""
-    return log_det + dof / 2 * jnp.log(jnp.pi * rss) - gammaln(jnp.asarray(dof / 2, rss.dtype)) + math.log(2)
+    log_gamma = jax.scipy.special.gammaln(jnp.asarray(dof / 2, rss.dtype))
+    return log_det + dof / 2 * jnp.log(jnp.pi * rss) - log_gamma + math.log(2)
 
 
 def rounding(theta: Array, norms: Array) -> Array:

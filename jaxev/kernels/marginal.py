@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import block_diag
 
 from jaxev._linalg.projection import inflation, project
 from jaxev._linalg.small import diagonal, epsilon, matmul, square_root, varying
@@ -102,7 +101,7 @@ def prior_mean(priors: Priors, like: Array) -> Array:
 
 def dense(blocks: list[Array]) -> Array:
     """The block-diagonal matrix of diagonals and matrices."""
-    return block_diag(*(jnp.diag(block) if block.ndim == 1 else block for block in blocks))
+    return jax.scipy.linalg.block_diag(*(jnp.diag(block) if block.ndim == 1 else block for block in blocks))
 
 
 def times(blocks: list[Array], rows: Array) -> Array:

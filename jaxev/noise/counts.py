@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln, xlogy
 
 from jaxev._model.laplace import LEAST_MEAN, Counts
 from jaxev.kernels.poisson import draw_poisson
@@ -41,8 +40,9 @@ class Poisson(Counts):
 
     def log_likelihood(self, predictor: Array, y: Array) -> Array:
         if self.link == "log":
-            return y * predictor - jnp.exp(predictor) - gammaln(y + 1)
-        value = xlogy(y, jnp.maximum(predictor, LEAST_MEAN)) - predictor - gammaln(y + 1)
+            return y * predictor - jnp.exp(predictor) - jax.scipy.special.gammaln(y + 1)
+        mean = jnp.maximum(predictor, LEAST_MEAN)
+        value = jax.scipy.special.xlogy(y, mean) - predictor - jax.scipy.special.gammaln(y + 1)
         return jnp.where(predictor < -_BARRIER, -jnp.inf, value)
 
     def mean(self, predictor: Array) -> Array:
