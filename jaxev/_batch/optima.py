@@ -1,5 +1,6 @@
 """The optima of each data set of a batch, from which its integration starts."""
 
+import jax
 import numpy as np
 
 from jaxev._batch.stages import Stage, Survey
@@ -18,7 +19,7 @@ def find_optima(data: Data) -> tuple[Optima, tuple[Grid, ...]]:
     grids = surveying.run()
     attached = surveying.attach(grids)
     optima = Stage(_optima, attached, None, _bins(grids)).run(attached)
-    return optima, tuple(Grid(*(np.broadcast_to(a, (data.total, *a.shape[1:])) for a in grid)) for grid in grids)
+    return optima, jax.tree.map(lambda leaf: np.broadcast_to(leaf, (data.total, *leaf.shape[1:])), grids)
 
 
 def _bins(grids: tuple[Grid, ...]) -> int:

@@ -54,7 +54,7 @@ def gram_cost(problem: Problem, values: Values) -> GramCost:
     products, magnitudes = _under_priors(products, norms, model.priors(values, y.dtype))
 
     # With the g-prior's columns last, the elimination passes through the fit without them.
-    order, others = np.append(np.argsort(under_g, kind="stable"), model.size), np.count_nonzero(~under_g)
+    order, others = np.append(np.argsort(under_g, kind="stable"), model.size), int(np.sum(~under_g))
     if np.any(np.diff(order) < 0):
         products, magnitudes = products[np.ix_(order, order)], magnitudes[order]
     table, magnitudes = _eliminate(products, magnitudes)

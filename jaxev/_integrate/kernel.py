@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import SingleDeviceSharding
 from jax.stages import Lowered
 
 from jaxev._integrate.target import Task
@@ -102,7 +101,8 @@ class _Server:
     """Answers the requests of one block of data sets after another, on one device."""
 
     def __init__(self, common: Any, width: int, device: Any):
-        self.width, self.device, self.programs = width, device, {}
+        self.width, self.device = width, device
+        self.programs: dict[Kernel, Callable] = {}
         leaves, self.outer = jax.tree.flatten(common)
         self.common = [self._placed(leaf) for leaf in leaves]
 
@@ -131,8 +131,8 @@ class _Server:
                 table[index, : len(own)] = own
                 # A real point fills the last chunk, as an absurd one may keep a loop running.
                 table[index, len(own) : used * lanes] = own[0] if len(own) else 0
-            table = table.reshape(self.width, chunks, lanes, size)
-            found = np.asarray(self.programs[kernel](self.common, self.members, table, np.int32(used)))
+            chunked = table.reshape(self.width, chunks, lanes, size)
+            found = np.asarray(self.programs[kernel](self.common, self.members, chunked, np.int32(used)))
             parts.append(found.reshape(self.width, chunks * lanes, -1))
         whole = np.concatenate(parts, axis=1)
         return {index: whole[index, : own.shape[1]].T for index, own in points.items()}
@@ -149,6 +149,6 @@ def _lower(kernel: Kernel, outer: Any, inner: Any, shapes: tuple, table: tuple, 
             return jax.vmap(one, (None, 0, 0, None))(common, members, points, used)
         return one(common, [leaf[0] for leaf in members], points[0], used)[None]
 
-    place = SingleDeviceSharding(device)
-    arrays = [[jax.ShapeDtypeStruct(*leaf, sharding=place) for leaf in group] for group in shapes]
-    return jax.jit(run).lower(*arrays, jax.ShapeDtypeStruct(table, float, sharding=place), np.int32(0)), None
+    arrays = [[jax.ShapeDtypeStruct(*leaf) for leaf in group] for group in shapes]
+    with jax.default_device(device):
+        return jax.jit(run).lower(*arrays, jax.ShapeDtypeStruct(table, float), np.int32(0)), None

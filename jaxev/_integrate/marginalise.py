@@ -85,6 +85,7 @@ class Batch:
         self.model = model = data.binding.model
         self.axes = Axes(model.layout, np.asarray(model.low), np.asarray(model.high), None)
         self.integrand = Integrand(model, lanes(model, data.binding.rows, _SIDE_BY_SIDE, fewest=2))
+        self.optima: Any
         self.optima, grids = find_optima(data) if model.layout.size else (None, ())
         self.widths = np.zeros((data.total, model.layout.size))
         if defaulted_scales(model):
@@ -95,7 +96,7 @@ class Batch:
         first, scanned = 0, []
         for family, grid in zip(families(model), grids, strict=True):
             if not family.opening:
-                scanned.append((first, grid.edges[:, 0]))
+                scanned.append((first, np.asarray(grid.edges)[:, 0]))
             first += family.slots
         self._scanned = list(zip(groups_of(model), scanned, strict=True))
 
@@ -141,7 +142,8 @@ class Batch:
         else:
             table = rows(0, total)
         columns = zip(np.split(table, ends[:-1], axis=1), shapes, strict=True)
-        return jax.tree.structure(blank).unflatten([c.reshape(total, *shape).astype(t) for c, (shape, t) in columns])
+        *integral, cause, tempered = (column.reshape(total, *shape).astype(dtype) for column, (shape, dtype) in columns)
+        return Found(Integral(*integral), cause, tempered)
 
     def _integrate(self, index: int, rng: Generator, budget: Budget) -> Task[Found]:
         modes, scans = self.modes(index)

@@ -75,7 +75,8 @@ class Scatter:
         self._shares = histograms, histograms.mean(axis=0, keepdims=True), widths[None] / widths.sum()
         self._per_volume = 1 / (widths * np.prod((bins.high - bins.low)[1:]) + TINY)
         # The last three parts make one histogram.
-        shares = sum(weight[:, None] * part for weight, part in zip(weights.T[2:], self._shares, strict=True))
+        own, mean, even = self._shares
+        shares = weights[:, 2:3] * own + weights[:, 3:4] * mean + weights[:, 4:] * even
         self._binned = self._tabulated(shares)
         self._cumulative = np.zeros_like(self._binned)
         np.cumsum(shares, axis=1, out=self._cumulative[:, 1:])

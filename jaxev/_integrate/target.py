@@ -29,12 +29,14 @@ Target: TypeAlias = Callable[[np.ndarray], Task[Values]]
 
 
 class Integral(NamedTuple):
-    log_value: float
-    error: float
-    reliable: bool
-    effective: float
+    """Of one data set, or with a leading axis of several."""
+
+    log_value: Any
+    error: Any
+    reliable: Any
+    effective: Any
     """The effective number of draws."""
-    log_cut: float
+    log_cut: Any
     """The log of the mass that was met close to poles, and left out."""
     positions: np.ndarray
     """Equally weighted draws from the normalised integrand: (dimensions, draws)."""
