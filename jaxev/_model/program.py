@@ -33,7 +33,10 @@ _BODIES = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
 """Where a loop or a branch holds its body."""
 
 _JAX = str(Path(jax.__file__).parent)
-_JAX_FUNCTIONS = [str(Path(_JAX, "_src", part)) for part in ("numpy", "nn", "scipy/special.py", "lax/other.py")]
+_JAX_FUNCTIONS = [
+    str(Path(_JAX, "_src", part))
+    for part in ("numpy", "nn", "scipy/special.py", "lax/other.py", "lax/lax.py", "lax/erf.py")
+]
 """Where JAX defines functions whose custom derivatives call nothing of the user's."""
 
 _OCCASION, _OCCASIONS = jax.make_user_context(), itertools.count()
@@ -242,9 +245,15 @@ def _hides_code(step: Step) -> bool:
     """Whether it is a primitive from outside JAX, or has a derivative that is neither JAX's own nor in the key."""
     primitive = step.equation.primitive
     if primitive.name == "custom_jvp_call" and step.nested:
-        rule = getattr(step.equation.params.get("jvp_jaxpr_fun"), "debug_info", None)
-        return not any(folder in getattr(rule, "func_src_info", "") for folder in _JAX_FUNCTIONS)
+        return not _has_rule_of_jax(step.equation.params)
     return primitive.name.startswith("custom_vjp") or primitive not in _jax_primitives()
+
+
+def _has_rule_of_jax(params: dict[str, Any]) -> bool:
+    """`defjvps` hides where a rule was written, but a function private to JAX has no rule of the user's."""
+    holders = params.get("jvp_jaxpr_fun"), params["call_jaxpr"].jaxpr
+    rule, function = (getattr(getattr(holder, "debug_info", None), "func_src_info", "") for holder in holders)
+    return any(place in rule or (place in function and function.startswith("_")) for place in _JAX_FUNCTIONS)
 
 
 @cache

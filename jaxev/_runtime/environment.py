@@ -7,14 +7,14 @@ import platform
 import re
 import sys
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
 from operator import attrgetter
 from pathlib import Path
 
 import jax
 import numpy as np
 
-_TRACED_PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "optax", "blackjax")
+_TRACED_PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "optax")
 """Those whose code or constants jaxev's programs may hold."""
 
 _COMPILER_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
@@ -69,15 +69,19 @@ def environment(device: jax.Device) -> str | None:
 def _installation() -> tuple | None:
     try:
         source = [hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in _IMPORTED]
-        versions = [_release(metadata.distribution(package)) for package in _TRACED_PACKAGES]
-    except (OSError, metadata.PackageNotFoundError):
+        versions = [_release(package) for package in _TRACED_PACKAGES]
+    except OSError:
         return None
-    return (source, versions, sys.version) if source_is_as_imported() else None
+    return (source, versions, jax.__version__, sys.version) if source_is_as_imported() else None
 
 
-def _release(package: metadata.Distribution) -> str:
-    """A digest of the file that holds its version, which is far quicker than to parse it."""
-    return hashlib.sha256((package.read_text("METADATA") or package.version).encode()).hexdigest()
+def _release(package: str) -> str:
+    """A digest of the file that holds its version, which is far quicker than to parse it or to import the package."""
+    try:
+        installed = metadata.distribution(package)
+    except metadata.PackageNotFoundError:
+        return import_module(package).__version__
+    return hashlib.sha256((installed.read_text("METADATA") or installed.version).encode()).hexdigest()
 
 
 @cache

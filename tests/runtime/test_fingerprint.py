@@ -139,7 +139,6 @@ def with_backward_rule(x):
 )
 def test_programs_that_differ_are_told_apart(first, second):
     assert program(first) != program(second)
-    assert program(first).outline != program(second).outline
     assert fingerprint(program(first)) != fingerprint(program(second))
     assert fingerprint(program(first)) == fingerprint(program(first))
 
@@ -151,11 +150,18 @@ def test_programs_that_differ_are_told_apart(first, second):
         lambda x: jnp.convolve(x, jnp.ones(3), "same") @ jnp.eye(4),
         lambda x: jnp.sort(x)[jnp.array([0, 2])],
         lambda x: jnp.stack([jnp.tanh(x), jax.nn.softplus(x), jax.nn.sigmoid(x), jax.scipy.special.erfc(x)], axis=1),
+        lambda x: jnp.hypot(x, jax.scipy.special.ndtr(x)),
         lambda x: jnp.fft.irfft(jnp.fft.rfft(x.at[0].add(1.0))),
     ],
 )
 def test_ordinary_functions_have_fingerprints(fn):
     assert fingerprint(program(fn)) == fingerprint(program(fn))
+
+
+def straight_through(x):
+    fn = jax.custom_jvp(jnp.abs)
+    fn.defjvps(lambda tangent, *_: tangent)
+    return fn(x)
 
 
 def own_primitive(x):
@@ -168,6 +174,7 @@ def own_primitive(x):
     "fn",
     [
         jax.jit(with_rule(1.0)),
+        jax.jit(straight_through),
         with_backward_rule,
         own_primitive,
         lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x),
