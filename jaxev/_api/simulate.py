@@ -80,9 +80,7 @@ class Simulator:
         values = named_values(Layout(needed), truth, "truth")
         params = np.ones(model.layout.size)
         for parameter in needed:
-            value = values[parameter.name]
-            value = value[np.tril_indices(len(value))] if parameter.role is Role.MATRIX else value
-            params[model.layout.slices[parameter.name]] = np.concatenate([np.ravel(v) for v in jax.tree.leaves(value)])
+            params[model.layout.slices[parameter.name]] = parameter.flatten(values[parameter.name])
         if not np.isfinite(params).all() or not np.isfinite(theta).all():
             raise ValueError("truth must hold finite numbers")
         return [parameter.name for parameter in needed], Truth(model.from_stated(params), theta)

@@ -1,4 +1,4 @@
-"""Bring a model and its x together: settle the sizes, and refuse what is wrong."""
+"""Bring a model and its x together: fix the sizes, and refuse what is wrong."""
 
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary

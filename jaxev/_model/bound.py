@@ -1,4 +1,4 @@
-"""A model that has met the data: names, shapes and sizes are settled, and only numbers remain to vary."""
+"""A model that has met the data: names, shapes and sizes are fixed, and only numbers remain to vary."""
 
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +44,7 @@ class BoundModel(Part):
 
     @property
     def concentrated(self) -> bool:
+        """Whether σ is solved in closed form."""
         return self.level_bounds is not None
 
     @property
@@ -61,10 +62,12 @@ class BoundModel(Part):
 
     @property
     def filled(self) -> list[Block]:
+        """The blocks that have columns."""
         return [block for block in self.blocks if block.size]
 
     @property
     def flat(self) -> int:
+        """How many directions of θ have a flat prior."""
         return sum(block.prior.flat for block in self.filled)
 
     @property
@@ -79,6 +82,7 @@ class BoundModel(Part):
 
     @property
     def g_blocks(self) -> tuple[bool, ...]:
+        """Which of the filled blocks have the g-prior."""
         return tuple(block.prior.is_zellner for block in self.filled)
 
     @property

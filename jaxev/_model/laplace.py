@@ -111,12 +111,12 @@ class NonGaussian(Likelihood):
         return None
 
     def linearise(self, values: Values, data: Observations, design: Design, order: int) -> "Working":
-        return at_mode(self.given(values, data.yerr), data.y, data.present, *design(), order)
+        return at_mode(self.given(values, data.yerr), _without_gaps(data), data.present, *design(), order)
 
     def near_data(self, values: Values, data: Observations) -> "Working":
         """The Gaussian problem about the `initial` predictor, which needs no columns."""
-        distribution = self.given(values, data.yerr)
-        return Working(distribution, distribution.initial(data.y), data.y, data.present)
+        distribution, y = self.given(values, data.yerr), _without_gaps(data)
+        return Working(distribution, distribution.initial(y), y, data.present)
 
     def moments(self, values: Values, predictor: Array, x: Any, yerr: Array | None) -> tuple[Array, Array]:
         distribution = self.given(values, yerr)
@@ -173,6 +173,11 @@ class Counts(NonGaussian):
             "θ has no finite estimate, as when a column covers only counts of zero (separation). Give the coefficients "
             "a proper prior, such as priors.Gaussian(2.5), or remove that column."
         )
+
+
+def _without_gaps(data: Observations) -> Array:
+    """y with a value that is present at each missing point, since an impossible one would spoil derivatives."""
+    return jnp.where(data.present, data.y, lax.stop_gradient(data.y[jnp.argmax(data.present)]))
 
 
 def _slope(fn: Callable[[Array], Array], predictor: Array) -> Array:

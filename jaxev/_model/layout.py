@@ -70,6 +70,10 @@ class Parameter:
             start = end
         return self.structure.unflatten(leaves)
 
+    def flatten(self, value: Any) -> np.ndarray:
+        """The inverse of `unflatten`, for one value."""
+        return np.concatenate([self.transform.raveled(leaf) for leaf in self.structure.flatten_up_to(value)])
+
     def value(self, entries: Array) -> Any:
         """The value that the model reads."""
         return self.transform.value(self.unflatten(entries))

@@ -51,6 +51,10 @@ class Transform:
         """The last axis in the parameter's shape."""
         return entries.reshape((*entries.shape[:-1], *shape))[()]
 
+    def raveled(self, arranged: np.ndarray) -> np.ndarray:
+        """The inverse of `arranged`, for one value."""
+        return np.ravel(arranged)
+
     def entries(self, elements: Any, shape: tuple[int, ...]) -> Any:
         """From all the elements of the reported parameter, along the last axis."""
         return elements
@@ -125,6 +129,9 @@ class LDL(Transform):
         index = np.zeros(shape, int)
         index[np.tril_indices(shape[0])] = np.arange(self.size(shape))
         return entries[..., np.maximum(index, index.T)]
+
+    def raveled(self, arranged: np.ndarray) -> np.ndarray:
+        return arranged[np.tril_indices(len(arranged))]
 
     def entries(self, elements: Any, shape: tuple[int, ...]) -> Any:
         library = array_library(elements)

@@ -16,7 +16,7 @@ from jaxev.kernels.criteria import exact_rss, neg_log, neg_log_over_sigma
 from jaxev.kernels.marginal import Priors, Solution, solve
 
 NO_MODE = 2
-"""The value of a solution's `singular` where counts leave θ without a mode."""
+"""The value of a solution's `singular` where the likelihood leaves θ without a mode."""
 
 
 class Marginal(NamedTuple):
@@ -75,8 +75,8 @@ def neg_log_at(problem: Problem, values: Values, rss: Array, log_det: Array) -> 
 def flat_log_det(problem: Problem, values: Values, blocks: Sequence[bool]) -> Array:
     """½ log det FᵀF for the flat columns F of the chosen blocks, weighted by any error bars and by nothing else.
 
-    A flat prior on an orthonormal basis of the moving columns F₁, beside fixed ones F₀, multiplies S by the volume
-    that F₁ adds to F₀. That takes this value for [F₀ F₁] from the cost, and adds the one for F₀.
+    A flat prior on an orthonormal basis of the moving columns F₁, beside fixed ones F₀, multiplies S by
+    √(det FᵀF / det F₀ᵀF₀) for F = [F₀ F₁]. That takes this value for F from the cost, and adds the one for F₀.
     """
     model, dtype = problem.model, problem.y.dtype
     kept = [i for i, block in enumerate(model.blocks) if blocks[i] and block.size and block.prior.flat]

@@ -29,6 +29,9 @@ from jaxev.kernels.marginal import times
 _LEAST_SHARE = 0.01
 """Away from zero, a variance's curvature is at least this share of a bound on its expected information."""
 
+_NO_EFFECT_ROUNDINGS = 10
+"""A curvature within this many roundings of the squares that it is the difference of is zero."""
+
 
 def general(problem: Problem, space: Space, z: Array) -> Point:
     """The cost in all parameters, with its gradient by reverse-mode differentiation."""
@@ -39,7 +42,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
         whitening = problem.whitening(values)
         system = problem.system(values, whitening.to_first_order())
         marginal = integrate_out(problem, values, system)
-        return (marginal.cost, _collapse(problem, marginal, system)), (marginal, system, whitening)
+        return (marginal.cost, _merging_log_det(problem, marginal, system)), (marginal, system, whitening)
 
     (value, _), pull_back, (marginal, system, whitening) = jax.vjp(costs, z, has_aux=True)
     solution, variance = marginal.solution, marginal.variance
@@ -77,7 +80,7 @@ def general(problem: Problem, space: Space, z: Array) -> Point:
     return Point(z, value, gradient, curvature, marginal.log_det, merging, blur, exact, linear)
 
 
-def _collapse(problem: Problem, marginal: Marginal, system: System) -> Array:
+def _merging_log_det(problem: Problem, marginal: Marginal, system: System) -> Array:
     """The log determinant whose gradient is a point's `log_det_gradient`."""
     model, log_det = problem.model, marginal.unshrunk.log_det
     if model.has_poles or not model.can_merge:
@@ -147,7 +150,7 @@ def gauss_newton(
     inside = matmul(on_columns, marginal.unshrunk.root)
     curvature = own - inner(inside, inside)
     sensitivity = -matmul(inside, marginal.unshrunk.root.T) - (0 if growth is None else growth * solution.mean)
-    moves = moving(curvature, sensitivity, solution.norms, 10 * epsilon(z), floor)
+    moves = moving(curvature, sensitivity, solution.norms, _NO_EFFECT_ROUNDINGS * epsilon(z), floor)
     return jnp.where(moves & moves[:, None], curvature / marginal.variance, 0), sensitivity
 
 

@@ -21,6 +21,12 @@ from jaxev.kernels.marginal import regress
 _LEAST_ERRORS = 2.0
 """A mean count is raised to this many of its standard errors. With no counts, that gives Wilson's upper limit."""
 
+_FIRST_RAISE = 0.1
+"""What is added to each mean count to start from, so that none has a weight without limit."""
+
+_LARGEST_ERROR = 2**0.5
+"""Of a variance at zero, in its unit: the standard deviation of a χ² with one degree of freedom."""
+
 _ROUNDS = 6
 """Each halves the distance, in logarithms, between the raised means and their standard errors."""
 
@@ -42,7 +48,7 @@ def with_raised_counts(problem: Problem, space: Space, point: Point, *, own_curv
         errors = jnp.sqrt(jnp.sum(matmul(root.T, jnp.concatenate(columns)) ** 2, axis=0))
         return jnp.maximum(mean, _LEAST_ERRORS * errors)
 
-    means = lax.fori_loop(0, _ROUNDS, raise_means, mean + 0.1)
+    means = lax.fori_loop(0, _ROUNDS, raise_means, mean + _FIRST_RAISE)
     gaussian = weighted(means)
     whitening = gaussian.whitening(values)
     system = gaussian.system(values, whitening)
@@ -69,7 +75,7 @@ def added_covariance(problem: Problem, space: Space, point: Point) -> Array:
     if not tuned or point.curvature is None:
         return jnp.zeros((0, 0), point.z.dtype)
     # A coordinate is log(1 + variance/unit), so near zero its standard error is that of variance/unit.
-    errors = jnp.minimum(lax.rsqrt(diagonal(point.curvature)), 2**0.5)
+    errors = jnp.minimum(lax.rsqrt(diagonal(point.curvature)), _LARGEST_ERROR)
     floor = jnp.where(layout.mask(lambda p: p in tuned) & layout.variances, jnp.log1p(errors), -jnp.inf)
     floor = jnp.minimum(floor, space.box.upper)
     terms = {term for parameter in tuned for term in parameter.terms}

@@ -22,6 +22,9 @@ from jaxev._optimize.newton import solve_free
 _REACH = 2.0
 """A chord reaches this many standard errors to each side."""
 
+_FIRST_REACH = 0.1
+"""Of the chords, as a share of the optimiser's longest first step."""
+
 _ROUNDS = 8
 """Each halves the distance, in logarithms, between the chords' reach and the errors that they give."""
 
@@ -55,6 +58,6 @@ def with_chords(problem: Problem, space: Space, point: Point) -> Point:
         found = with_reach(state[0])
         return jnp.sqrt(state[0] * _REACH * jnp.sqrt(variances(found))), found
 
-    found = lax.fori_loop(0, _ROUNDS, adjust, (box.reach(z) / 10, point))[1]
+    found = lax.fori_loop(0, _ROUNDS, adjust, (_FIRST_REACH * box.reach(z), point))[1]
     widened = variances(found)
     return select(jnp.any(widened > _WORTHWHILE * variances(point)) & jnp.all(jnp.isfinite(widened)), found, point)

@@ -19,6 +19,9 @@ _RANGE = 0.45
 _BESIDE_BOUND, _BESIDE_BOUND_ERRORS = 1e-3, 1e-2
 """A parameter is on a bound if it is within both, the first of its range and the second of its standard error."""
 
+_CONFOUNDED_ROUNDINGS = 1e3
+"""A parameter is confounded if the inverse of its variance inflation factor is within this many roundings of zero."""
+
 _FLAWS = {
     Flaw.Y_INFINITE: Cause.Y_INFINITE,
     Flaw.X_NOT_FINITE: Cause.X_NOT_FINITE,
@@ -148,7 +151,7 @@ def _of_identification(problem: Problem, optimum: Optimum, variances: Array) -> 
     inside = box.free(point.z, point.gradient) | point.exact
     no_effect = tuned & ~(scale > 0) & (layout.basis & inside | ~layout.basis & ~point.exact)
     inflation = jnp.where(tuned, variances * scale, 0)
-    confounded = ~(inflation < 1 / (1e3 * epsilon(scale)))
+    confounded = ~(inflation < 1 / (_CONFOUNDED_ROUNDINGS * epsilon(scale)))
     return [
         runaway,
         _among(Cause.NO_EFFECT, no_effect, model.size),

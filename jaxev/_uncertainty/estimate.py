@@ -23,6 +23,9 @@ from jaxev._uncertainty.cusps import with_chords
 from jaxev._uncertainty.diagnosis import diagnose, require_error_bars
 from jaxev._uncertainty.sandwich import with_sandwich
 
+_MODERATE_FACTOR = 10
+"""An entry of L in L D Lᵀ beyond this many of its units may be making up for a pivot that is on its floor."""
+
 
 class Estimate(NamedTuple):
     params: Any
@@ -57,7 +60,7 @@ def natural_optimum(problem: Problem, optimum: Optimum) -> Array:
     lowest = z <= space.coordinates(model.low)
     if model.layout.matrices.any():
         # A pivot on its floor is zero, unless a huge entry of L makes up for it.
-        moderate = jnp.all(jnp.abs(z[model.layout.matrices & ~model.layout.variances]) < 10)
+        moderate = jnp.all(jnp.abs(z[model.layout.matrices & ~model.layout.variances]) < _MODERATE_FACTOR)
         lowest |= model.layout.matrices & moderate & (z <= space.box.lower)
     natural = jnp.where(lowest, model.low, natural)
     return jnp.clip(natural, model.low, model.high)
@@ -137,33 +140,38 @@ def _covariance(point: Point, space: Space) -> Array:
 
 
 def _reported_covariance(
-    problem: Problem, space: Space, point: Point, covariance: Array, spare: Array, order: Any
+    problem: Problem, space: Space, point: Point, covariance: Array, residual_dof: Array, order: Any
 ) -> Array:
+    """By the delta method, from that of the coordinates. A parameter without effect gets an infinite variance."""
     layout, linear = problem.model.layout, point.details
-    if layout.matrices.any():
-        jacobian = jax.jacfwd(lambda z: jnp.where(layout.scales, space.natural(z), layout.reported(space.natural(z))))(
-            point.z
-        )
-    else:
-        jacobian = jnp.eye(layout.size, dtype=spare.dtype) * space.stretch(point.z)
+    jacobian = _reported_jacobian(space, point.z)
+    variances, scales = space.natural(point.z), layout.scales
+    no_effect = (diagonal(point.curvature) == 0) & ~layout.matrices if layout.size else np.zeros(0, bool)
     if problem.model.concentrated:
         jacobian = jnp.concatenate([jacobian, linear.variance_slope[None] * linear.variance])
-        order = jnp.append(order, layout.size)
+        order, no_effect = jnp.append(order, layout.size), jnp.append(no_effect, False)
+        variances, scales = jnp.append(variances, linear.variance), np.append(scales, True)
     reported = matmul(matmul(jacobian, covariance), jacobian.T)
-    variances, scales = space.natural(point.z), layout.scales
-    blind = (diagonal(point.curvature) == 0) & ~layout.matrices if layout.size else np.zeros(0, bool)
     if problem.model.concentrated:
-        reported = reported.at[-1, -1].add(2 * linear.variance**2 / spare)
-        variances, scales, blind = (
-            jnp.append(variances, linear.variance),
-            np.append(scales, True),
-            jnp.append(blind, False),
-        )
+        reported = reported.at[-1, -1].add(2 * linear.variance**2 / residual_dof)  # The variance of a χ².
     # From variances to scales. Near zero, where the slope diverges, a scale's error is the root of its variance's.
     slope = 1 / jnp.sqrt(jnp.maximum(4 * variances, jnp.sqrt(diagonal(reported))))
     slope = jnp.where(scales, jnp.where(jnp.isfinite(slope), slope, 0), 1)
-    reported = jnp.where(blind & jnp.eye(len(blind), dtype=bool), jnp.inf, reported * slope * slope[:, None])
-    return reported[order][:, order]
+    reported = reported * slope[None] * slope[:, None]
+    return jnp.where(jnp.diag(no_effect), jnp.inf, reported)[order][:, order]
+
+
+def _reported_jacobian(space: Space, z: Array) -> Array:
+    """The derivatives of the reported entries in the coordinates, with each scale still a variance."""
+    layout = space.layout
+    if not layout.matrices.any():
+        return jnp.diag(space.stretch(z))
+
+    def reported(z: Array) -> Array:
+        natural = space.natural(z)
+        return jnp.where(layout.scales, natural, layout.reported(natural))
+
+    return jax.jacfwd(reported)(z)
 
 
 def status_of(problem: Problem, optimum: Optimum) -> Array:

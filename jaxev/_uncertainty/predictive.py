@@ -17,6 +17,9 @@ from jaxev._model.problem import Problem
 from jaxev._model.reader import Inputs
 from jaxev._uncertainty.estimate import Estimate
 
+_POINTS_AT_ONCE = 256
+"""New points whose covariances with all the fitted ones are held together."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -108,5 +111,5 @@ def _condition(fitted: Problem, values: Values, rows: Array, new: Any, full_cov:
         white = whitening.whiten(links(point, old)[None])[0]
         return matmul(rows, white), noise.covariance(values, point, point) - jnp.sum(white**2)
 
-    carried, left = lax.map(one, new, batch_size=256)
+    carried, left = lax.map(one, new, batch_size=_POINTS_AT_ONCE)
     return carried.T, left

@@ -19,6 +19,9 @@ from jaxev._optimize.pool import Pool
 _STEP = 0.2
 """Of the central differences, in standard errors."""
 
+_LONGEST_STEP = 1 / 30
+"""Of the same, as a share of the optimiser's longest first step."""
+
 _MANY = 100
 """From this many data sets on, B is the scatter of their gradients. For fewer it is Gauss–Newton's curvature."""
 
@@ -32,7 +35,7 @@ def with_sandwich(
     """The covariance of one data set's coordinates, given the plain one. `evaluate` is of that data set alone."""
     common, among = basis & shared, shared[basis]
     plain = covariance[common][:, common]
-    steps = jnp.minimum(_STEP * jnp.sqrt(diagonal(covariance)), box.reach(point.z) / 30)
+    steps = jnp.minimum(_STEP * jnp.sqrt(diagonal(covariance)), _LONGEST_STEP * box.reach(point.z))
 
     def gradient(shift: Array) -> Array:
         return evaluate(point.z + shift).gradient[basis]

@@ -125,7 +125,7 @@ class AR1(Noise):
     @property
     def level_is_reciprocal(self) -> bool:
         """σ² is the innovations' variance over 1 − ρ²."""
-        return isinstance(self.params["rho"], Ref)
+        return isinstance(self.params.get("rho"), Ref)
 
     def bound_advice(self, keyword: str, bound: float) -> str | None:
         if keyword == "rho" and abs(bound) == 1:

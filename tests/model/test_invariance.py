@@ -6,7 +6,7 @@ import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
 
-from jaxev import Free, Model, Status, Term, compare, cost, fit, noise, priors, sample, simulate, terms, tune
+from jaxev import Free, Model, Status, Term, compare, cost, extend, fit, noise, priors, sample, simulate, terms, tune
 
 ROWS = 120
 T = np.linspace(0, 10, ROWS)
@@ -130,7 +130,7 @@ def test_the_cases_cover_every_term_prior_and_noise_model():
     used = [term for model in models for term in model.terms]
     assert {term.label.strip("'") for term in used} >= set(terms.__all__)
     assert {type(term.prior).__name__ for term in used} == set(priors.__all__) - {"Prior"}
-    assert {type(model.noise).__name__ for model in models} == set(noise.__all__) - {"Noise", "Counts"}
+    assert {type(model.noise).__name__ for model in models} == set(noise.__all__) - set(extend.__all__)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 import scipy.optimize
 import scipy.stats
 import statsmodels.api as sm
+from jax.scipy.special import gammaln
 from model.catalogue import COUNTS, NegativeBinomial
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
@@ -129,6 +130,41 @@ def test_a_continuous_likelihood_with_error_bars(unit):
     assert result.ok
     assert_allclose([result.theta[0] / unit, result.params["lifetime"], result.params["width"] / unit], best.x, 1e-4)
     assert result.stderr["width"] / unit == pytest.approx(best.x[2] * (9 / (3 + np.pi**2) / len(X)) ** 0.5, rel=0.05)
+
+
+class Gamma(extend.NonGaussian):
+    """Positive, so that zero cannot stand in for a missing y."""
+
+    link = "log"
+
+    def __init__(self):
+        self.set_params(shape=Free(0.1, 100, log=True))
+
+    def allows(self, y):
+        return y > 0
+
+    def log_likelihood(self, predictor, y):
+        shape = self.params["shape"]
+        return shape * (jnp.log(shape * y) - predictor - y * jnp.exp(-predictor)) - jnp.log(y) - gammaln(shape)
+
+    def mean(self, predictor):
+        return jnp.exp(predictor)
+
+    def variance(self, predictor):
+        return jnp.exp(2 * predictor) / self.params["shape"]
+
+    def initial(self, y):
+        return jnp.log(y)
+
+
+def test_missing_points_need_no_possible_value():
+    y = np.random.default_rng(0).gamma(3, 1e6 * np.exp(-X) / 3)
+    y[[0, 17]] = np.nan
+    result = fit(Model(terms.polynomial(1), noise=Gamma()), X, y, criterion="profile")
+    known = sm.GLM(y, sm.add_constant(X), sm.families.Gamma(sm.families.links.Log()), missing="drop").fit(tol=1e-13)
+    shape = scipy.optimize.minimize_scalar(lambda shape: -known.model.loglike(known.params, 1 / shape), (2, 4))
+    assert result.ok
+    assert_allclose([*result.theta, result.params["shape"], result.cost], [*known.params, shape.x, shape.fun], 1e-5)
 
 
 def test_a_density_is_not_compared_with_a_probability():
