@@ -23,20 +23,21 @@ LAYERS = [
     "_optimize",
     "_search",
     "_uncertainty",
-    "_integrate",
     "_io",
+    "_unpickle",
     "_batch",
-    "_storage",
+    "_integrate",
     "_results",
     "_api",
     "formulas",
     "__init__",
+    "_storage",
     "plot",
     "sklearn",
     "paper",
     "__main__",
 ]
-"""Lowest first. Each may import only those before it."""
+"""Lowest first. Each may import only those before it. Results load `_storage` and `plot` by name, when first used."""
 
 CATALOGUES = {"noise", "priors", "terms"}
 ENGINE = ["_objective", "_optimize", "_search", "_uncertainty", "_integrate", "_batch", "_api"]
