@@ -58,7 +58,7 @@ def plot_fit(
     else:
         ax.errorbar(along[order], mean, reach, fmt="_", elinewidth=0.8, label=f"fit, {100 * level:g}% interval")
     ax.set(ylabel="y", xlabel=name)
-    ax.legend(fontsize="small", title=None if fit.ok else fit.status.name)
+    ax.legend(fontsize="small", title=None if fit.ok else str(fit.status))
     if residuals:
         below = _panel_below(ax)
         left = y - (curve if shown is fitted else fitted.curve()).mean

@@ -20,6 +20,7 @@ from jaxev._model.arrays import numeric
 from jaxev._model.bound import Kind
 from jaxev._model.term import Model
 from jaxev._results.messages import warn_of_failures
+from jaxev._results.types import ByModel, Flags, Floats
 from jaxev._runtime.extras import optional
 from jaxev._runtime.progress import waiting
 from jaxev.kernels.posterior import Prediction
@@ -46,20 +47,20 @@ class Comparison(Tabulated, Storable):
     """
 
     evidences: dict[Any, Evidence]
-    weights: dict[Any, Any]
+    weights: ByModel
     _integrations: dict[Any, Integration]
 
     @property
-    def log_values(self) -> dict[Any, Any]:
+    def log_values(self) -> ByModel:
         return {name: found.log_value for name, found in self.evidences.items()}
 
     @property
-    def errors(self) -> dict[Any, Any]:
+    def errors(self) -> ByModel:
         return {name: found.error for name, found in self.evidences.items()}
 
     @property
-    def ok(self) -> Any:
-        return np.all([found.ok for found in self.evidences.values()], axis=0)
+    def ok(self) -> Flags:
+        return np.array([found.ok for found in self.evidences.values()]).all(axis=0)
 
     @property
     def kind(self) -> Kind:
@@ -73,7 +74,7 @@ class Comparison(Tabulated, Storable):
         weights = np.array(list(self.weights.values()))
         return names[np.where(np.isnan(weights[0]), -1, np.argmax(weights, axis=0))]
 
-    def log_bayes_factor(self, first: Any, second: Any) -> Any:
+    def log_bayes_factor(self, first: Any, second: Any) -> Floats:
         """The logarithm of the factor in favour of the first model, whatever the prior weights."""
         return self.log_values[first] - self.log_values[second]
 
@@ -93,7 +94,8 @@ class Comparison(Tabulated, Storable):
     def _exported(self) -> dict[str, np.ndarray]:
         """With the models on the last axis."""
         statuses = {name: status_names(found.status) for name, found in self.evidences.items()}
-        named = {"log_value": self.log_values, "error": self.errors, "weight": self.weights, "status": statuses}
+        numbers = {"log_value": self.log_values, "error": self.errors, "weight": self.weights}
+        named: dict[str, Mapping] = {**numbers, "status": statuses}
         return {quantity: np.stack(list(values.values()), axis=-1) for quantity, values in named.items()}
 
     def _models(self) -> Any:

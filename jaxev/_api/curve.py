@@ -151,7 +151,7 @@ def curve(
         method = Method(held=tuple(entries))
         estimate = run_fit(batch, method, step_limit(bound, method, None))
     fits = Fit.of(batch, estimate)
-    return Curve(grids, fits.cost, best, fits)
+    return Curve(grids, np.asarray(fits.cost), best, fits)
 
 
 def profile(model: Model, x: Any, y: Any, grids: str | dict[str, Any], *, yerr: Any = None) -> Curve:

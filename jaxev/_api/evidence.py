@@ -23,6 +23,7 @@ from jaxev._model.bound import BoundModel, Kind
 from jaxev._model.criterion import Criterion
 from jaxev._model.term import Model, whole
 from jaxev._results.messages import data_message, summary, warn_of_failures
+from jaxev._results.types import Flags, Floats, Statuses, Words
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.status import Cause, Status, count_statuses
@@ -87,26 +88,24 @@ class Evidence(Tabulated, Storable):
         pole_mass: The share of the integral that was.
     """
 
-    log_value: Any
-    error: Any
+    log_value: Floats
+    error: Floats
     kind: Kind
-    status: Any
-    method: Any
+    status: Statuses
+    method: Words
     truncated: bool
-    pole_mass: Any
-    _y_labels: Any = None
-    _failures: Any = None
+    pole_mass: Floats
+    _y_labels: Any
+    _failures: Counter[str]
 
     @property
-    def ok(self) -> Any:
+    def ok(self) -> Flags:
         return self.status == Status.OK
 
     @property
     def message(self) -> str:
         """The causes of the statuses that are not `ok`, with their counts."""
-        counts = count_statuses(self.status).items()
-        general = {f"{s.name}: {MESSAGES.get(s, s.message)}": count for s, count in counts if count and not s.ok}
-        return "\n".join(summary(general if self._failures is None else self._failures))
+        return "\n".join(summary(self._failures))
 
     @property
     def _labels(self) -> Labels:

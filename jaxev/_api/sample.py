@@ -21,6 +21,7 @@ from jaxev._model.term import Model, whole
 from jaxev._results.messages import warn_of_failures
 from jaxev._results.prediction import model_at, new_points
 from jaxev._results.report import origin_notes
+from jaxev._results.types import Flags, Floats, Params, Statuses
 from jaxev._runtime.extras import optional
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.progress import waiting
@@ -40,18 +41,18 @@ class Samples(Tabulated, Storable):
         evidence: The integral that came with them, with its status and method.
     """
 
-    params: dict[str, Any]
+    params: Params
     theta: np.ndarray
-    effective: Any
+    effective: Floats
     evidence: Evidence
     _integration: Integration
 
     @property
-    def status(self) -> Any:
+    def status(self) -> Statuses:
         return self.evidence.status
 
     @property
-    def ok(self) -> Any:
+    def ok(self) -> Flags:
         return self.evidence.ok
 
     @property
@@ -59,7 +60,7 @@ class Samples(Tabulated, Storable):
         return self.evidence.truncated
 
     @property
-    def origins(self) -> tuple[Any, ...]:
+    def origins(self) -> tuple[float | Floats, ...]:
         """For each term, the x to which its θ refers, as in `Fit.origins`."""
         return self._integration.data.reported_origins
 

@@ -19,6 +19,7 @@ from jaxev._results.fit import Fit
 from jaxev._results.messages import warn_of_failures
 from jaxev._results.report import flag_overflows
 from jaxev._results.tally import Tally
+from jaxev._results.types import Floats
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.progress import progress_bar, waiting
 from jaxev._uncertainty.status import Status
@@ -45,8 +46,8 @@ class Study(Tabulated, Storable):
 
     trials: range
     seed: int
-    truth: dict[str, Any]
-    bound: dict[str, Any]
+    truth: dict[str, Floats]
+    bound: dict[str, Floats]
     counts: dict[Status, int]
     estimates: dict[str, np.ndarray] | None
     stderr: dict[str, np.ndarray] | None
@@ -65,28 +66,28 @@ class Study(Tabulated, Storable):
         }
 
     @property
-    def bias(self) -> dict[str, Any]:
+    def bias(self) -> dict[str, Floats]:
         return self._summary("first", "second", 0)
 
     @property
-    def bias_error(self) -> dict[str, Any]:
+    def bias_error(self) -> dict[str, Floats]:
         return self._summary("first", "second", 1)
 
     @property
-    def mse(self) -> dict[str, Any]:
+    def mse(self) -> dict[str, Floats]:
         return self._summary("second", "fourth", 0)
 
     @property
-    def mse_error(self) -> dict[str, Any]:
+    def mse_error(self) -> dict[str, Floats]:
         return self._summary("second", "fourth", 1)
 
     @property
-    def coverage(self) -> dict[str, Any]:
+    def coverage(self) -> dict[str, Floats]:
         """How often the 95% interval of `Fit.interval` holds the truth."""
         return self._summary("covered", "covered", 0)
 
     @property
-    def coverage_error(self) -> dict[str, Any]:
+    def coverage_error(self) -> dict[str, Floats]:
         return self._summary("covered", "covered", 1)
 
     def merge(self, *others: "Study") -> "Study":

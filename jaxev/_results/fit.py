@@ -24,6 +24,7 @@ from jaxev._results.intervals import (
 from jaxev._results.messages import fit_failures, summary
 from jaxev._results.prediction import draw, predict
 from jaxev._results.report import Report, flag_overflows, lag_notes, origin_notes
+from jaxev._results.types import Flags, Floats, Integers, Params, Statuses
 from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.status import Status, count_statuses
@@ -80,7 +81,7 @@ class Fit(Tabulated, Storable):
         return self._data.binding.model.criterion.name
 
     @property
-    def origins(self) -> tuple[Any, ...]:
+    def origins(self) -> tuple[float | Floats, ...]:
         return self._data.reported_origins
 
     def _batch(self, array: np.ndarray) -> Any:
@@ -94,11 +95,11 @@ class Fit(Tabulated, Storable):
         return Report(self._data, self._estimate)
 
     @cached_property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> Params:
         return self._named(self._report.params.copy())
 
     @cached_property
-    def stderr(self) -> dict[str, Any]:
+    def stderr(self) -> Params:
         return self._named(self._report.errors) if self._estimate.params_cov.shape[1] else {}
 
     @cached_property
@@ -127,19 +128,19 @@ class Fit(Tabulated, Storable):
         return Posterior(self.theta, self._batch(root @ root.mT), self._batch(root.copy()))
 
     @property
-    def cost(self) -> Any:
+    def cost(self) -> Floats:
         return self._batch(self._estimate.cost.copy())
 
     @property
-    def n(self) -> Any:
+    def n(self) -> Integers:
         return self._batch(self._estimate.points.astype(int))
 
     @property
-    def status(self) -> Any:
+    def status(self) -> Statuses:
         return self._batch(self._estimate.status.copy()) if self.shape else Status(self._estimate.status[0])
 
     @property
-    def ok(self) -> Any:
+    def ok(self) -> Flags:
         ok = self._batch(self._estimate.status <= Status.EXACT_FIT)
         return ok if self.shape else bool(ok)
 
@@ -155,7 +156,8 @@ class Fit(Tabulated, Storable):
     @property
     def message(self) -> str:
         if not self.shape:
-            return next(iter(self._failures), f"{self.status.name}: {self.status.message}")
+            status = Status(self._estimate.status[0])
+            return next(iter(self._failures), f"{status.name}: {status.message}")
         return "\n".join(summary(self._failures)) or "All fits are ok."
 
     @cached_property
@@ -298,7 +300,7 @@ class Fit(Tabulated, Storable):
         notes += origin_notes(self._data) + lag_notes(self._data, estimate)
         kind = self._data.binding.model.title
         if not self.shape:
-            title = f"Fit by {kind}: {self.status.name}, cost {self.cost:.6f}, {self.n} points"
+            title = f"Fit by {kind}: {self.status}, cost {self.cost:.6f}, {self.n} points"
             return Table(title, self.names, {"value": values[0], "stderr": errors[0]} | of_terms, notes)
         tally = ", ".join(f"{count} {status.name}" for status, count in counts.items() if count)
         title, usable = f"Fit of {self.shape} data sets by {kind}: {tally}", np.isfinite(estimate.cost)

@@ -1,5 +1,6 @@
 """The user's functions and classes in a pickle. Bytecode of another Python would crash this one: it is refused."""
 
+import abc
 import importlib.util
 import io
 import pickle
@@ -34,6 +35,11 @@ class _Pickler(cloudpickle.Pickler):
         is_ours = isinstance(obj, type | types.FunctionType) and str(obj.__module__).startswith("jaxev.")
         return obj.__name__ if is_ours and public_object(obj.__name__) is obj else None
 
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.MethodType) and str(obj.__module__).startswith("jaxev."):
+            return getattr, (obj.__self__, obj.__name__)  # A method that the user's class inherits.
+        return super().reducer_override(obj)
+
 
 class GuardedUnpickler(pickle.Unpickler):
     """Fails at the first code object whose bytecode `is_native` refuses."""
@@ -48,7 +54,11 @@ class GuardedUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"jaxev has no {name}")
 
     def find_class(self, module: str, name: str) -> Any:
-        return self._builtin_type if name == "_builtin_type" else super().find_class(module, name)
+        found = super().find_class(module, name)
+        if name == "_class_setstate":
+            # A class gets its methods after it is made, and may have been pickled before its base was abstract.
+            return lambda cls, state: abc.update_abstractmethods(found(cls, state))
+        return self._builtin_type if name == "_builtin_type" else found
 
     def _builtin_type(self, name: str) -> Any:
         """cloudpickle reaches the type of code objects through a function of this name."""

@@ -13,7 +13,7 @@ import numpy as np
 from jaxev._api.compare import Comparison
 from jaxev._api.curve import Curve
 from jaxev._api.density import LogDensity
-from jaxev._api.evidence import Evidence, Integration
+from jaxev._api.evidence import MESSAGES, Evidence, Integration
 from jaxev._api.pure import Tuned
 from jaxev._api.sample import Samples
 from jaxev._api.study import Study
@@ -25,7 +25,7 @@ from jaxev._results.tally import Tally
 from jaxev._storage.data import data_state, restore_data
 from jaxev._storage.description import Node
 from jaxev._uncertainty.estimate import Estimate
-from jaxev._uncertainty.status import Cause, Status
+from jaxev._uncertainty.status import Cause, Status, count_statuses
 
 Result = Fit | Curve | Study | Evidence | Comparison | Samples | Tuned | LogDensity
 
@@ -122,16 +122,20 @@ def _evidence_state(evidence: Evidence, for_file: bool) -> Node:
     return _fields(evidence, _EVIDENCE) | {
         "status": _coded(evidence.status, Status),
         "labels": evidence._y_labels,
-        "messages": None if evidence._failures is None else dict(evidence._failures),
+        "messages": dict(evidence._failures),
     }
 
 
 def _evidence(state: Node, model: Any) -> Evidence:
+    """Without stored messages, it has those of its statuses."""
+    status = _decoded(state["status"], Status)
+    counts = count_statuses(status).items()
+    general = {f"{one.name}: {MESSAGES.get(one, one.message)}": count for one, count in counts if count and not one.ok}
     return Evidence(
         **_picked(state, _EVIDENCE),
-        status=_decoded(state["status"], Status),
+        status=status,
         _y_labels=state["labels"],
-        _failures=None if state["messages"] is None else Counter(state["messages"]),
+        _failures=Counter(general if state["messages"] is None else state["messages"]),
     )
 
 

@@ -224,6 +224,37 @@ def test_the_users_classes(path):
         load(path, model=Model(*model.terms, noise=Squared()))
 
 
+def test_the_users_likelihood(path):
+    """The class is local, so a pickle holds it by value."""
+
+    class Normal(noise.NonGaussian):
+        scales, link = ("width",), "identity"
+
+        def __init__(self):
+            self.set_params(width=Free(0.01, 9, init=1))
+
+        def log_likelihood(self, predictor, y):
+            return jax.scipy.stats.norm.logpdf(y, predictor, self.params["width"])
+
+        def mean(self, predictor):
+            return predictor
+
+        def variance(self, predictor):
+            return self.params["width"] ** 2
+
+        def initial(self, y):
+            return y
+
+    model = Model(terms.constant(), noise=Normal())
+    result = fit(model, None, FRAME.a)
+    result.save(path)
+    np.testing.assert_equal(shown(load(path)), shown(result))
+    stream = pickle.dumps(result)
+    assert set(re.findall(rb"jaxev[.\w]+", stream)) == {b"jaxev._unpickle"}
+    for opened in (load(path, model=model), pickle.loads(stream)):
+        assert_allclose(opened.predict([0], noise=True).std, FRAME.a.std() * (1 + 1 / 20) ** 0.5, rtol=1e-5)
+
+
 def test_a_parameter_of_the_users_class(path):
     line = Term(
         lambda x, layer: layer.weights * x + layer.bias, layer=Free(init=Layer(X[:1], X[:1])), prior=priors.Fixed(1)
