@@ -9,7 +9,7 @@ import hashlib
 import struct
 import sys
 from enum import Enum
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import jax
@@ -43,6 +43,8 @@ def _spelled(value: Any, stand_ins: dict[str, Any]) -> Any:
     kind = type(value)
     if value is None or kind in (bool, int, str, bytes):
         return value
+    if kind is tuple:
+        return "tuple", *[_spelled(part, stand_ins) for part in value]
     if kind is float:
         return "float", struct.pack("<d", value)
     if isinstance(value, np.dtype):
@@ -50,7 +52,7 @@ def _spelled(value: Any, stand_ins: dict[str, Any]) -> Any:
     if kind is np.ndarray or isinstance(value, np.generic):
         if value.dtype.hasobject:
             raise OpaqueError(value)
-        return _name(kind), repr(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()
+        return _type_name(kind), repr(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()
     if has_cache_key(value):
         digest = fingerprint((kind, value.cache_key), stand_ins)
         stand_ins[digest] = value
@@ -60,14 +62,14 @@ def _spelled(value: Any, stand_ins: dict[str, Any]) -> Any:
     if kind is frozenset:
         return "frozenset", *sorted(fingerprint(item, stand_ins) for item in value)
     if (parts := _parts(value)) is None:
-        return "named", _name(value)
-    return _name(kind), *(_spelled(part, stand_ins) for part in parts)
+        return "named", _type_name(value) if isinstance(value, type) else _name(value)
+    return _type_name(kind), *[_spelled(part, stand_ins) for part in parts]
 
 
 def _parts(value: Any) -> Any:
     """All that tells a compound value from others of its type; None for any other value."""
     kind = type(value)
-    if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
+    if kind is list or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         return value
     if kind is PyTreeDef:
         return value.node_data(), *value.children()
@@ -92,10 +94,14 @@ def _parts(value: Any) -> Any:
     return None
 
 
+@lru_cache(maxsize=None, typed=True)
+def _type_name(kind: Any) -> str:
+    """The cache is typed because `jnp.float64` equals `np.float64`."""
+    return kind.__name__ if kind in _OTHER_TYPES else _name(kind)
+
+
 def _name(value: Any) -> str:
     """Of a function or a class of a fixed package. A closure or a wrapper is not what its name leads to."""
-    if isinstance(value, type) and value in _OTHER_TYPES:
-        return value.__name__
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if isinstance(module, str) and isinstance(name, str) and module.partition(".")[0] in _FIXED_PACKAGES:
         found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
