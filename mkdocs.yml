@@ -44,6 +44,7 @@ plugins:
             show_if_no_docstring: true
             show_signature_annotations: false
             merge_init_into_class: true
+            inherited_members: [save]
             members_order: source
             heading_level: 3
             filters: ["!^_", "!^(check|group|label|meet|of|univariate|with_params)$"]

@@ -80,8 +80,9 @@ def _fit_state(fit: Fit, for_file: bool) -> Node:
     state = {"data": data, "estimate": _fields(estimate, _ESTIMATE + _ESTIMATE_EXTRAS) | outcome}
     if for_file:
         fresh = Fit(fit._data, estimate)  # The caller may have written into the arrays that the fit gave out.
-        state |= {"params": arrays(fresh.params), "stderr": arrays(fresh.stderr)}
-        state |= _fields(fresh, ("theta", "theta_stderr", "cost"))
+        shown = {"params": arrays(fresh.params), "stderr": arrays(fresh.stderr)}
+        shown |= _fields(fresh, ("theta", "theta_stderr", "cost"))
+        state |= jax.tree.map(np.atleast_1d, shown)  # A single number would stand in the JSON, not in a member.
     return state
 
 
