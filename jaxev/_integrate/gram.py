@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev._linalg.small import diagonal, epsilon, matmul, once
-from jaxev._linalg.vectors import Blocks, inner
+from jaxev._linalg.vectors import Blocks, dot
 from jaxev._model.bound import BoundModel
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem
@@ -85,10 +85,11 @@ def _products(columns: Blocks, y: Array, moves: np.ndarray) -> Array:
     moving = [bool(np.append(moves, False)[own].any()) for own in indices]
     kinds = [[i for i, found in enumerate(moving) if found == kind] for kind in (True, False) if kind in moving]
     rows = [once(jnp.concatenate([blocks[i] for i in kind])) for kind in kinds]
+    own = [dot(part[:, None], part) for part in rows]
     if len(rows) == 1:
-        return inner(rows[0], rows[0])
-    mixed = inner(*rows)
-    table = jnp.block([[inner(rows[0], rows[0]), mixed], [mixed.T, inner(rows[1], rows[1])]])
+        return own[0]
+    mixed = dot(rows[0][:, None], rows[1])
+    table = jnp.block([[own[0], mixed], [mixed.T, own[1]]])
     place = np.argsort(np.concatenate([indices[i] for kind in kinds for i in kind]))
     return table[np.ix_(place, place)]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxev._integrate.axes import Axes
 from jaxev._integrate.proposal import Proposal
-from jaxev._integrate.scatter import Bins, Group, Scatter
-from jaxev._integrate.student import Clouds, triangular
+from jaxev._integrate.scatter import WIDTHS, Bins, Group, Scatter, spread_weights
+from jaxev._integrate.student import Clouds, floored, triangular
 
 CLOUDS = 6
 
@@ -32,7 +32,7 @@ _NEIGHBOUR_LOSS = 1.5
 """A narrow peak may lie between candidates, so each bin takes its neighbours' gain, less this many nats."""
 _SHARP_BINS, _SHARP_SHARE = 3, 0.99
 """A component is superfluous unless this much of its scan's mass lies within so many bins of its mode."""
-_SHARP_WEIGHTS, _SUPERFLUOUS_WEIGHTS = (0.8, 0.1, 0.04, 0.02, 0.04), (0.2, 0.1, 0.3, 0.1, 0.3)
+_SHARP_WEIGHTS, _SUPERFLUOUS_WEIGHTS = (0.7, 0.15, 0.05, 0.04, 0.02, 0.04), (0.15, 0.1, 0.05, 0.3, 0.1, 0.3)
 
 
 class Modes(NamedTuple):
@@ -109,7 +109,8 @@ def _directions(size: int) -> np.ndarray:
 
 def _scatter(scan: Scan, axes: Axes, position: np.ndarray, root: np.ndarray) -> Scatter:
     entries, gains = np.array(scan.group.entries), scan.gains
-    modes = Clouds(position[entries], triangular(root[:, entries].swapaxes(0, 1)))
+    centres, roots = position[entries], triangular(root[:, entries].swapaxes(0, 1))
+    clouds = Clouds(np.concatenate([centres] * len(WIDTHS)), np.concatenate([width * roots for width in WIDTHS]))
     gains = np.repeat(gains, math.lcm(gains.shape[1], len(scan.knots) - 1) // gains.shape[1], axis=1)
     bins = Bins(axes.low[entries].min(axis=0), axes.high[entries].max(axis=0), scan.knots, gains.shape[1])
 
@@ -120,6 +121,7 @@ def _scatter(scan: Scan, axes: Axes, position: np.ndarray, root: np.ndarray) -> 
     histograms = np.exp(gains - gains.max(axis=1, keepdims=True)) * np.diff(bins.edges)
     histograms /= histograms.sum(axis=1, keepdims=True)
 
-    near = np.abs(bins.position(modes.centres[:, :1]) - np.arange(bins.number)) < _SHARP_BINS
+    near = np.abs(bins.position(centres[:, :1]) - np.arange(bins.number)) < _SHARP_BINS
     sharp = np.sum(histograms * near, axis=1, keepdims=True) > _SHARP_SHARE
-    return Scatter(scan.group, modes, bins, histograms, np.where(sharp, _SHARP_WEIGHTS, _SUPERFLUOUS_WEIGHTS))
+    weights = spread_weights(len(entries), np.where(sharp, _SHARP_WEIGHTS, _SUPERFLUOUS_WEIGHTS))
+    return Scatter(scan.group, clouds, bins, histograms, floored(weights, 0))

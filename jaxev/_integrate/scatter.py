@@ -6,7 +6,7 @@ whose position the data do not determine. Points have the shape (components, dim
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -17,8 +17,11 @@ from jaxev._integrate.student import TINY, Clouds, floored, standard_draws
 MOST_PERMUTED = 6
 """The density of more components than this, in any order, takes too long."""
 
-_WIDE = 10.0
-_LEAST_WEIGHT = 0.03
+WIDTHS = (1.0, 3.0, 10.0)
+"""Each component's mode starts with clouds of these widths, over that of the Laplace approximation."""
+
+_LEAST_OWN, _LEAST_OTHERS = 0.02, 0.02
+"""Floors on a component's weights: of each part of its own, and of all the other components' clouds of one width."""
 
 
 @dataclass(frozen=True)
@@ -61,22 +64,21 @@ class Scatter:
     """One group's components, each with a mixture of its own.
 
     Attributes:
-        modes: A cloud for each component.
-        histograms: Where the scan for each found room, as the share of each bin.
-        weights: For each, of five parts: its cloud; that made wider; its histogram; the group's mean histogram; and
-            the whole box.
+        clouds: For each of the `WIDTHS` in turn, one at each component's mode. Any component may use any of them, as
+            when a superfluous one takes a share of a real peak.
+        histograms: Where the scan for each component found room, as the share of each bin.
+        weights: For each component: of every cloud; of its histogram; of the group's mean histogram; and of the box.
     """
 
-    def __init__(self, group: Group, modes: Clouds, bins: Bins, histograms: np.ndarray, weights: np.ndarray):
-        self.group, self.modes, self.bins, self.histograms, self.weights = group, modes, bins, histograms, weights
+    def __init__(self, group: Group, clouds: Clouds, bins: Bins, histograms: np.ndarray, weights: np.ndarray):
+        self.group, self.clouds, self.bins, self.histograms, self.weights = group, clouds, bins, histograms, weights
         self.entries = np.array(group.entries)
         self._edges = bins.edges
         widths = np.diff(self._edges)
-        self._shares = histograms, histograms.mean(axis=0, keepdims=True), widths[None] / widths.sum()
+        self._shares = own, mean, even = histograms, histograms.mean(axis=0, keepdims=True), widths[None] / widths.sum()
         self._per_volume = 1 / (widths * np.prod((bins.high - bins.low)[1:]) + TINY)
         # The last three parts make one histogram.
-        own, mean, even = self._shares
-        shares = weights[:, 2:3] * own + weights[:, 3:4] * mean + weights[:, 4:] * even
+        shares = weights[:, -3:-2] * own + weights[:, -2:-1] * mean + weights[:, -1:] * even
         self._binned = self._tabulated(shares)
         self._cumulative = np.zeros_like(self._binned)
         np.cumsum(shares, axis=1, out=self._cumulative[:, 1:])
@@ -91,15 +93,15 @@ class Scatter:
         """Each component from its own mixture."""
         components, size = self.entries.shape
         uniforms = rng.random((components, size, count))
-        # The first uniform chooses the part, and within the histogram the place too.
-        beyond = uniforms[:, :1] - self._cumulative[:, -1, None, None]
-        steps = standard_draws(rng, components, size, count)
-        steps *= np.where(beyond < self.weights[:, 0, None, None], 1, _WIDE)
-        near = np.einsum("kij,kin->kjn", self.modes.roots, steps) + self.modes.centres[..., None]
         binned = self.bins.low[:, None] + uniforms * (self.bins.high - self.bins.low)[:, None]
-        for own, uniform, cumulative in zip(binned, uniforms, self._cumulative, strict=True):
-            own[0] = np.interp(uniform[0], cumulative, self._edges)
-        return np.where(beyond < 0, binned, near)
+        # The first uniform chooses the part, and within the histogram the place too.
+        beyond, chosen = uniforms[:, 0] - self._cumulative[:, -1:], np.empty((components, count), np.intp)
+        for k, ends in enumerate(np.cumsum(self.weights[:, :-4], axis=1)):
+            binned[k, 0] = np.interp(uniforms[k, 0], self._cumulative[k], self._edges)
+            chosen[k] = np.searchsorted(ends, beyond[k])
+        roots, centres = (array.T.take(chosen, axis=-1) for array in (self.clouds.roots, self.clouds.centres))
+        near = np.einsum("jikn,ikn->jkn", roots, standard_draws(rng, size, components * count).reshape(centres.shape))
+        return np.where(beyond[:, None] < 0, binned, (near + centres).swapaxes(0, 1))
 
     def draw(self, rng: Generator, count: int) -> np.ndarray:
         points = self.draw_unfolded(rng, count)
@@ -108,21 +110,18 @@ class Scatter:
         ranks = points[:, 0] if self.group.fold == "sort" else rng.random(points[:, 0].shape)
         return np.take_along_axis(points, np.argsort(ranks, axis=0)[:, None], axis=0)
 
-    def _near_parts(self, points: np.ndarray) -> list[np.ndarray]:
-        squares, parts = self.modes.squared_distances(points), []
-        for weight, scale in zip(self.weights.T, (1, _WIDE), strict=False):
-            part = self.modes.log_densities_at(squares, scale)
-            np.exp(part, out=part)
-            part *= weight[:, None]
-            parts.append(part)
-        return parts
+    def _cloud_densities(self, points: np.ndarray) -> np.ndarray:
+        logs = self.clouds.log_densities(points)
+        return np.exp(logs, out=logs)
+
+    def _mixed(self, cloud_densities: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        total = self.weights[:, :-3] @ cloud_densities
+        total += self._binned.take(cells, axis=1).swapaxes(0, 1)
+        return total
 
     def densities(self, points: np.ndarray) -> np.ndarray:
         """The density of each point as each component: (points, components, draws)."""
-        total, wide = self._near_parts(points)
-        total += wide
-        total += self._binned.take(self.bins.of(points), axis=1).swapaxes(0, 1)
-        return total
+        return self._mixed(self._cloud_densities(points), self.bins.of(points))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         matrix = self.densities(points)
@@ -134,15 +133,25 @@ class Scatter:
         return np.where((points[1:, 0] >= points[:-1, 0]).all(axis=0), logs, -np.inf)
 
     def adapted(self, points: np.ndarray, shares: np.ndarray) -> "Scatter":
-        """With each part weighted by how much of the points, under these `shares`, it accounts for."""
-        cells, parts = self.bins.of(points), self._near_parts(points)
-        for weight, part in zip(self.weights.T[2:], self._shares, strict=True):
-            parts.append(weight[:, None] * self._tabulated(part).take(cells, axis=1).swapaxes(0, 1))
-        matrix = sum(parts[1:], parts[0])
+        """One step of expectation–maximisation on the points, each of which has this share of the weight."""
+        components, size, count = points.shape
+        near, cells = self._cloud_densities(points), self.bins.of(points)
+        matrix = self._mixed(near, cells)
         # The chance that a point was drawn as a component, over its density as that component.
-        others = np.eye(len(points))[..., None] if self.group.fold == "keep" else minors(matrix)
-        others = others * (shares / (np.sum(others * matrix, axis=1, keepdims=True) + TINY))
-        uses = np.stack([np.einsum("ikn,ikn->k", others, part) for part in parts], axis=1)
+        chances = np.eye(components)[..., None] if self.group.fold == "keep" else minors(matrix)
+        chances = chances * (shares / (np.sum(chances * matrix, axis=1, keepdims=True) + TINY))
+        binned = [np.einsum("ikn,kin->k", chances, self._tabulated(part).take(cells, axis=1)) for part in self._shares]
+        uses = self.weights * np.column_stack([np.sum(chances @ near.mT, axis=0), *binned])
         if not np.isfinite(uses).all():
             return self
-        return Scatter(self.group, self.modes, self.bins, self.histograms, floored(uses, _LEAST_WEIGHT))
+        cloud_shares = (near * (self.weights[:, :-3].T @ chances)).swapaxes(0, 1).reshape(-1, components * count)
+        clouds = self.clouds.adapted(points.swapaxes(0, 1).reshape(size, -1), cloud_shares)
+        least = spread_weights(components, [_LEAST_OWN] * (len(WIDTHS) + 3))
+        return Scatter(self.group, clouds, self.bins, self.histograms, floored(uses, least))
+
+
+def spread_weights(components: int, own: Any) -> np.ndarray:
+    """A table of weights, from those of each component's own clouds and histograms."""
+    own = np.broadcast_to(own, (components, len(WIDTHS) + 3))
+    clouds = np.where(np.eye(components, dtype=bool)[:, None], own[:, :-3, None], _LEAST_OTHERS / components)
+    return np.concatenate([clouds.reshape(components, -1), own[:, -3:]], axis=1)

@@ -52,8 +52,8 @@ class Clouds:
             start += count
         return points
 
-    def squared_distances(self, points: np.ndarray) -> np.ndarray:
-        """Mahalanobis's, from points (..., dimensions, draws) to each centre: (..., clouds, draws)."""
+    def _squared_distances(self, points: np.ndarray) -> np.ndarray:
+        """Mahalanobis's."""
         clouds, size = self.centres.shape
         gaps = points - self.centres[0][:, None]
         stacked = self.whitening.reshape(clouds * size, size)
@@ -62,17 +62,15 @@ class Clouds:
         white -= self.whitening @ (self.centres - self.centres[0])[..., None]
         return np.einsum("...in,...in->...n", white, white)
 
-    def log_densities_at(self, squared_distances: np.ndarray, scale: float = 1) -> np.ndarray:
-        """Of the clouds, each made `scale` times as wide."""
-        logs = squared_distances * (1 / (DOF * scale**2))
-        logs += 1
-        np.log(logs, out=logs)
-        logs *= -(DOF + self.size) / 2
-        logs += self.log_heights[:, None] - self.size * math.log(scale)
-        return logs
-
     def log_densities(self, points: np.ndarray) -> np.ndarray:
-        return self.log_densities_at(self.squared_distances(points))
+        """At points (..., dimensions, draws), of each cloud: (..., clouds, draws)."""
+        logs = self._squared_distances(points)
+        logs += DOF
+        np.log(logs, out=logs)
+        power = (DOF + self.size) / 2
+        logs *= -power
+        logs += self.log_heights[:, None] + power * math.log(DOF)
+        return logs
 
     def adapted(self, points: np.ndarray, shares: np.ndarray) -> "Clouds":
         """Moved towards the moments of the points under each cloud's `shares`, as far as their number warrants."""

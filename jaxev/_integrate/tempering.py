@@ -76,23 +76,28 @@ def _run(target: Target, proposal: Proposal, rng: Generator) -> Task[_Run]:
         log_total = log_sum(step * particles.log_ratio)
         log_value += log_total - np.log(_PARTICLES)
         particles = particles.at(resample(rng, np.exp(step * particles.log_ratio - log_total), _PARTICLES))
-        others = particles.positions
-        for _ in range(_FEWEST_MOVES + _MOVES_PER_DIMENSION * len(others)):
-            trials = yield from _evaluated(target, proposal, particles.positions + _jumps(rng, others))
-            gain = trials.log_density(power) - particles.log_density(power)
-            accepted = gain > -rng.standard_exponential(_PARTICLES)
-            particles = _Particles(*(np.where(accepted, *pair) for pair in zip(trials, particles, strict=True)))
         if power == 1:
             break
+        particles = yield from _moved(target, proposal, rng, particles, power)
     return _Run(log_value, power == 1, particles)
+
+
+def _moved(target: Target, proposal: Proposal, rng: Generator, start: _Particles, power: float) -> Task[_Particles]:
+    """By Metropolis's steps, which keep their distribution at this power."""
+    particles = start
+    for _ in range(_FEWEST_MOVES + _MOVES_PER_DIMENSION * len(start.positions)):
+        trials = yield from _evaluated(target, proposal, particles.positions + _jumps(rng, start.positions))
+        accepted = trials.log_density(power) - particles.log_density(power) > -rng.standard_exponential(_PARTICLES)
+        particles = _Particles(*(np.where(accepted, *pair) for pair in zip(trials, particles, strict=True)))
+    return particles
 
 
 def _evaluated(target: Target, proposal: Proposal, positions: np.ndarray) -> Task[_Particles]:
     values = yield from target(positions)
-    log_start = proposal.density(positions).log_value
-    alive = ~values.cut & np.isfinite(values.log_value - log_start)
-    log_ratio = np.where(alive, values.log_value - log_start, 0)
-    return _Particles(positions, np.where(alive, log_start, -np.inf), log_ratio, values.seeds)
+    log_start, possible = np.full(_PARTICLES, -np.inf), ~values.cut & (values.log_value > -np.inf)
+    log_start[possible] = proposal.density(positions.compress(possible, axis=1)).log_value
+    log_ratio = np.subtract(values.log_value, log_start, out=np.zeros(_PARTICLES), where=log_start > -np.inf)
+    return _Particles(positions, log_start, log_ratio, values.seeds)
 
 
 def _longest_step(log_ratios: np.ndarray, most: float) -> float:

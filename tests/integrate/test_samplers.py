@@ -12,8 +12,8 @@ from jaxev._integrate.importance import Budget, importance_sample, learn
 from jaxev._integrate.kernel import Request, serve
 from jaxev._integrate.permanent import minors, permanent
 from jaxev._integrate.proposal import Proposal
-from jaxev._integrate.scatter import Bins, Group, Scatter
-from jaxev._integrate.student import DOF, Clouds
+from jaxev._integrate.scatter import WIDTHS, Bins, Group, Scatter, spread_weights
+from jaxev._integrate.student import DOF, Clouds, floored
 from jaxev._integrate.target import Values, resample
 from jaxev._integrate.tempering import temper
 
@@ -25,12 +25,14 @@ def clouds(centres, width):
     return Clouds(centres, np.tile(width * np.eye(centres.shape[1]), (len(centres), 1, 1)))
 
 
-def scatter(fold, weights=(0.3, 0.1, 0.3, 0.1, 0.2)):
+def scatter(fold, weights=(0.2, 0.1, 0.1, 0.3, 0.1, 0.2)):
     """Three components of two dimensions, on uneven bins."""
     histograms = np.random.default_rng(0).dirichlet(np.ones(8), 3)
     bins = Bins(LOW, HIGH, np.array([0, 0.5, 1, 2, 4]), 8)
-    modes = clouds([[1, 2], [2, 1.5], [3, 2.5]], 0.2)
-    return Scatter(Group(((0, 3), (1, 4), (2, 5)), fold), modes, bins, histograms, np.tile(weights, (3, 1)))
+    roots = np.repeat(WIDTHS, 3)[:, None, None] * np.array([[0.2, 0.15], [0, 0.1]])
+    modes = Clouds(np.tile([[1, 2], [2, 1.5], [3, 2.5]], (len(WIDTHS), 1)), roots)
+    group = Group(((0, 3), (1, 4), (2, 5)), fold)
+    return Scatter(group, modes, bins, histograms, floored(spread_weights(3, weights), 0))
 
 
 def plain_proposal(centres, width):
@@ -99,13 +101,13 @@ def test_a_proposal_draws_from_its_density(fold, orders):
 
 
 @pytest.mark.parametrize("fold", ["keep", "sort"])
-def test_a_scatter_learns_the_weights_that_made_the_draws(fold):
-    truth, found = scatter(fold, (0.7, 0.05, 0.15, 0.05, 0.05)), scatter(fold)
+def test_a_scatter_learns_the_density_that_made_the_draws(fold):
+    truth, found = scatter(fold, (0.7, 0.02, 0.03, 0.15, 0.05, 0.05)), scatter(fold)
     points = truth.draw(np.random.default_rng(0), 4000)
+    divergence = np.mean(truth.log_density(points) - found.log_density(points))
     for _ in range(15):
         found = found.adapted(points, np.full(4000, 1 / 4000))
-    assert_allclose(found.weights[:, 0], 0.62, atol=0.04)
-    assert np.mean(truth.log_density(points) - found.log_density(points)) < 0.06
+    assert np.mean(truth.log_density(points) - found.log_density(points)) < divergence / 2
 
 
 def test_importance_sampling_has_no_bias_and_an_honest_error():
