@@ -96,10 +96,16 @@ def estimate_all(
         data = prepare(model, x, y, purpose, **options).concrete("fit", purpose.dtype)
         bound = data.binding.model
         names = _shared(bound, names, shared is True)
-        method = Method(optimizer, names, unpenalised=data.total > 1 and _pulls_on_shared(bound, names))
+        method = Method(
+            optimizer, _entries(bound, names), unpenalised=data.total > 1 and _pulls_on_shared(bound, names)
+        )
         steps = step_limit(bound, method, max_steps)
         with progress_bar(data.total, "fits") if progress is None else nullcontext(progress) as bar:
             return data, run_fit(data, method, steps, bar, lone)
+
+
+def _entries(model: BoundModel, names: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(entry for name in names for entry in model.layout.indices(name).tolist())
 
 
 def _pulls_on_shared(model: BoundModel, shared: tuple[str, ...]) -> bool:

@@ -21,11 +21,14 @@ from jaxev._model.bound import BoundModel
 from jaxev._model.criterion import Criterion
 from jaxev._model.term import Model
 from jaxev._objective.cost import integrate_out
+from jaxev._objective.job import Job
 from jaxev._optimize.implicit import following
 from jaxev._optimize.method import Method
 from jaxev._runtime.compilation import compiled
+from jaxev._runtime.lanes import TRACED
 from jaxev._runtime.precision import as_dtype, in_precision, is_traced
 from jaxev._runtime.progress import waiting
+from jaxev._search.grid import survey
 from jaxev._search.optimum import find_optimum
 from jaxev._search.ordering import ordering
 from jaxev._uncertainty.estimate import natural_optimum, status_of
@@ -133,7 +136,9 @@ def _tune(model: BoundModel, arrays: Arrays, shifts: dict, max_steps: Array) -> 
     layout = model.layout
     problem = arrays.problem(model)
     frozen = lax.stop_gradient(problem)
-    optimum = find_optimum(frozen, lax.stop_gradient(arrays.start), max_steps, Method())
+    given = lax.stop_gradient(arrays.start)
+    grids = survey(TRACED, frozen.model, frozen, frozen.model, given)
+    optimum = find_optimum(Job.traced(frozen), given, grids, max_steps, Method())
     point, space = optimum.descent.point, optimum.space
     free = space.box.free(point.z, point.gradient)
     if point.curvature is not None:

@@ -15,8 +15,9 @@ from jaxev._model.binding import Purpose, bind
 from jaxev._model.layout import Layout, Role
 from jaxev._model.problem import Problem
 from jaxev._model.term import Model, whole
-from jaxev._runtime.batches import chunk_size, map_batch
+from jaxev._runtime.batches import map_batch
 from jaxev._runtime.compilation import compiled
+from jaxev._runtime.hardware import chunk_size
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.precision import as_dtype
 from jaxev._runtime.progress import waiting

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxev._batch.stages import Stage, Survey
+from jaxev._batch.jobs import Batch
 from jaxev._io.data import Arrays, Data
 from jaxev._model.problem import Problem
 from jaxev._search.grid import Grid
@@ -15,10 +15,9 @@ def find_optima(data: Data) -> tuple[Optima, tuple[Grid, ...]]:
 
     The model must have free parameters. Call it in 64-bit mode.
     """
-    surveying = Survey(data)
-    grids = surveying.run()
-    attached = surveying.attach(grids)
-    optima = Stage(_optima, attached, None, _bins(grids)).run(attached)
+    batch = Batch(data.with_model(data.binding.model.simplified()))
+    grids = batch.grids()
+    optima = batch.run(lambda block: optima_of(block.job, block.given, block.survey, _bins(grids)), grids=grids)
     return optima, jax.tree.map(lambda leaf: np.broadcast_to(leaf, (data.total, *leaf.shape[1:])), grids)
 
 
@@ -26,7 +25,3 @@ def _bins(grids: tuple[Grid, ...]) -> int:
     """About a bin for each candidate along a line, in steps that are coarse so that they seldom recompile."""
     counts = [g.candidates.min() / (1 if g.cells.shape[-1] == 1 else 16) for g in grids if g.candidates.size]
     return 4 ** int(np.clip(np.log2(max(counts, default=1)) // 2, 3, 7))
-
-
-def _optima(problem: Problem, arrays: Arrays, _: None, bins: int) -> Optima:
-    return optima_of(problem, arrays.start, arrays.grids or (), bins)

@@ -9,7 +9,7 @@ from jax import Array
 from jaxev._model.arrays import array_library
 from jaxev._model.layout import Layout, Parameter, Role
 from jaxev._model.part import Part
-from jaxev._search.grid import from_axis
+from jaxev._search.axes import from_axis
 
 
 def is_proper(parameter: Parameter, level: bool = False) -> bool:

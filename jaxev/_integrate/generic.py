@@ -17,7 +17,9 @@ from jaxev._integrate.target import Integral, Task, Values
 from jaxev._model.term import Term
 from jaxev._objective.point import Point
 from jaxev._objective.space import Box
-from jaxev._optimize.descent import descend
+from jaxev._optimize.descent import Rules, descend
+from jaxev._objective.routes import Function
+from jaxev._runtime.lanes import TRACED
 from jaxev._runtime.batches import map_batch
 from jaxev._search.grid import lattice
 from jaxev._uncertainty.status import Cause

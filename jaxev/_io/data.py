@@ -39,9 +39,9 @@ class Arrays(NamedTuple):
     def merge(self, other: "Arrays") -> "Arrays":
         return Arrays(*(b if a is None else a for a, b in zip(self, other, strict=True)))
 
-    def problem(self, model: BoundModel, complete: bool = False) -> Problem:
+    def problem(self, model: BoundModel, **promises: bool) -> Problem:
         """For the arrays of one data set, in their precision."""
-        return Problem.of(as_dtype(model, self.y.dtype), self.inputs, self.y, self.yerr, complete)
+        return Problem.of(as_dtype(model, self.y.dtype), self.inputs, self.y, self.yerr, **promises)
 
 
 @dataclass(frozen=True)

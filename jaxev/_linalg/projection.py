@@ -6,10 +6,26 @@ Q is not formed, and under `vmap` a Φ common to all lanes is factored once.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxev._linalg.small import diagonal, epsilon, invert_upper, matmul, reciprocal, replace_if
-from jaxev._linalg.vectors import FEW, Blocks, along, are_short, combine, count, dot, gram, inner, vectors
+from jaxev._linalg.elimination import eliminate
+from jaxev._linalg.small import diagonal, epsilon, invert_upper, matmul, reciprocal
+from jaxev._linalg.vectors import (
+    Blocks,
+    along,
+    are_short,
+    combine,
+    count,
+    dot,
+    gram,
+    inner,
+    mixed,
+    stacked_products,
+    vectors,
+)
+from jaxev._runtime.hardware import ELIMINATED, FEW_VECTORS
+from jaxev._runtime.lanes import replace_if
 
 _SAFE_INFLATION = 1e3
 """Inner products lose as many digits as the largest variance inflation factor has."""
@@ -34,19 +50,79 @@ def inflation(factor: Array, inverse: Array) -> Array:
 
 def project(columns: Blocks, others: Blocks, *, coarse: bool = False) -> Projection:
     """Factor the columns and project the others on them; if `coarse`, to a few digits. Not differentiable."""
+    size, total = count(columns), count(columns) + count(others)
+    if not size or total <= FEW_VECTORS:
+        return project_stably(columns, others)
+    if count(others) > 1 and columns[0].shape[1] > 4 * total:
+        quick = project_quickly(jnp.concatenate([*columns, *others]), size)
+        trusted = is_accurate(quick, coarse=coarse)
+    else:
+        quick = _cholesky(columns, others)
+        trusted = _worst_inflation(quick) < (_coarse_loss(quick.factor) if coarse else _SAFE_INFLATION)
+    return replace_if(~trusted, _householder, quick, columns, others)
+
+
+def project_stably(columns: Blocks, others: Blocks) -> Projection:
+    """By orthogonal transformations, which lose half as many digits as inner products."""
     if not count(columns):
         empty = jnp.zeros((0, 0), others[0].dtype)
         return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), gram(others))
-    if count(columns) + count(others) <= FEW:
-        return _gram_schmidt(columns, others)
-    quick = _cholesky(columns, others, coarse)
-    worst = jnp.where(diagonal(quick.factor) == 0, 1, inflation(quick.factor, quick.inverse))
-    return replace_if(~jnp.all(worst < _tolerable(worst, coarse)), _householder, quick, columns, others)
+    return (_gram_schmidt if count(columns) + count(others) <= FEW_VECTORS else _householder)(columns, others)
 
 
-def _tolerable(like: Array, coarse: bool) -> float:
-    """The factor by which inner products may amplify rounding."""
-    return epsilon(like) ** -0.65 if coarse else _SAFE_INFLATION
+def project_quickly(stacked: Array, size: int) -> Projection:
+    """From the inner products of [columns | others], of which the first `size` are the columns. See `is_accurate`.
+
+    The last vector, y, has its residual formed and projected again, which makes θ as accurate as a QR does.
+    """
+    table = stacked_products(stacked, stacked)
+    factor, inverse, inside, products = factor_products(table, size)
+    residual = stacked[-1] - mixed(matmul(inverse, inside[-1]), stacked[:size])
+    pull = stacked_products(stacked, residual[None])[:, 0]
+    again = matmul(pull[:size], inverse)
+    last = pull[size:] - matmul(inside, again)
+    is_y = np.arange(len(last)) == len(last) - 1
+    last = jnp.where(is_y, jnp.maximum(dot(residual, residual) - jnp.sum(again**2), 0), last)
+    products = jnp.where(is_y[:, None], last, jnp.where(is_y, last[:, None], products))
+    return Projection(factor, inverse, jnp.where(is_y[:, None], inside + again, inside), products)
+
+
+def factor_products(table: Array, size: int) -> Projection:
+    """By Cholesky's method, from the inner products of [columns | others]. The factor is NaN if that breaks down."""
+    if size > ELIMINATED:
+        factor, inverse = _factor(table[:size, :size])
+        inside = matmul(table[size:, :size], inverse)
+        return Projection(factor, inverse, inside, table[size:, size:] - inner(inside, inside))
+    # Column operations turn [G; I] into [U'D; U⁻¹] beside the residuals' products, where G = U'DU.
+    reduced = eliminate(jnp.concatenate([table, np.eye(size, len(table), dtype=table.dtype)]), size)
+    scaled = reduced[:, :size] * reciprocal(jnp.sqrt(diagonal(reduced[:size, :size])))
+    factor = jnp.where(np.tri(size, dtype=bool), scaled[:size], 0).T
+    # A column that was dropped for being dependent must not pass for a column of zeros.
+    dropped = (diagonal(factor) == 0) & (diagonal(table)[:size] != 0)
+    factor = jnp.where(dropped, jnp.nan, factor)
+    return Projection(factor, scaled[len(table) :], scaled[size : len(table)], reduced[size : len(table), size:])
+
+
+def is_accurate(quick: Projection, *, coarse: bool = False, log_det: bool = True) -> Array:
+    """Whether inner products have kept enough digits: all but a few in a `log_det`, and ten in an error bar."""
+    factor, inverse, inside, products = quick
+    loss = _coarse_loss(factor) if coarse else max(_SAFE_INFLATION, epsilon(factor) ** -0.375)
+    coefficients = matmul(inside[:-1], inverse.T)
+    lengths = jnp.sqrt(jnp.sum(inside[:-1] ** 2, axis=1) + jnp.abs(diagonal(products)[:-1]))
+    cancelled = (lengths + matmul(jnp.abs(coefficients), jnp.sqrt(jnp.sum(factor**2, axis=0)))) ** 2
+    others_kept = jnp.all(cancelled <= loss * diagonal(products)[:-1])
+    return others_kept & (_worst_inflation(quick) < (_SAFE_INFLATION if log_det and not coarse else loss))
+
+
+def _worst_inflation(found: Projection) -> Array:
+    """Among the columns that are not zero; infinite if the factor is not finite."""
+    inflations = jnp.where(diagonal(found.factor) == 0, 1, inflation(found.factor, found.inverse))
+    return jnp.max(jnp.where(jnp.isnan(inflations), jnp.inf, inflations), initial=1)
+
+
+def _coarse_loss(like: Array) -> float:
+    """The factor by which inner products may amplify rounding, and still tell one basin from another."""
+    return epsilon(like) ** -0.65
 
 
 def _gram_schmidt(columns: Blocks, others: Blocks) -> Projection:
@@ -65,10 +141,7 @@ def _gram_schmidt(columns: Blocks, others: Blocks) -> Projection:
     return Projection(factor, invert_upper(factor), inside, gram(blocks))
 
 
-def _cholesky(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
-    size, length = count(columns), columns[0].shape[1]
-    if count(others) > 1 and length > 4 * (size + count(others)):
-        return _from_one_product(columns, others, coarse)
+def _cholesky(columns: Blocks, others: Blocks) -> Projection:
     design, targets = jnp.concatenate(columns), jnp.concatenate(others)
     factor, inverse = _factor(inner(design, design))
     if len(targets) > 1:
@@ -91,29 +164,6 @@ def _factor(products: Array) -> tuple[Array, Array]:
     empty = diagonal(products) == 0
     factor = lax.linalg.cholesky(products + jnp.diag(empty), symmetrize_input=False).T * ~empty
     return factor, invert_upper(factor)
-
-
-def _from_one_product(columns: Blocks, others: Blocks, coarse: bool) -> Projection:
-    """Only the last vector, y, has its residual formed, unless the products of the rest lose too many digits."""
-    size, stacked = count(columns), jnp.concatenate([*columns, *others])
-    table = inner(stacked, stacked)
-    factor, inverse = _factor(table[:size, :size])
-    inside = matmul(table[size:, :size], inverse)
-    coefficients = inner(inside, inverse)
-    residual = stacked[-1] - combine(coefficients[-1], [stacked[:size]])
-    pull = along(stacked, residual)
-    again = matmul(pull[:size], inverse)
-    last = jnp.append(pull[size:-1] - matmul(inside[:-1], again), jnp.sum(residual**2))
-    products = (table[size:, size:] - inner(inside, inside)).at[-1].set(last).at[:, -1].set(last)
-
-    def of_residuals(coefficients: Array, stacked: Array) -> Array:
-        return _residual_products(coefficients, stacked[:size], stacked[size:])
-
-    lengths = jnp.sqrt(diagonal(table))
-    cancelled = (lengths[size:] + matmul(jnp.abs(coefficients), lengths[:size])) ** 2
-    lossy = jnp.any((cancelled > _tolerable(table, coarse) * diagonal(products))[:-1])
-    products = replace_if(lossy, of_residuals, products, coefficients, stacked)
-    return Projection(factor, inverse, inside.at[-1].add(again), products)
 
 
 def _householder(columns: Blocks, others: Blocks) -> Projection:

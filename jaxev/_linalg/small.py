@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-T = TypeVar("T")
+from jaxev._runtime.hardware import UNROLLED
+from jaxev._runtime.lanes import replace_if
 
-UNROLLED = 6
-"""The largest order at which unrolled elimination beats a batched LAPACK call."""
+T = TypeVar("T")
 
 
 def epsilon(array: Array) -> float:
@@ -45,17 +45,6 @@ def once(values: T) -> T:
 def varying(state: T, like: Array) -> T:
     """The state, batched wherever `like` is. `vmap` then traces a loop over it once, not until that has spread."""
     return select(like, state, state)
-
-
-def replace_if(needed: Array, compute: Callable[..., T], default: T, *operands: object) -> T:
-    """`compute(*operands)` if needed. Unlike `lax.cond`, it is skipped if no lane of a `vmap` needs it."""
-
-    def body(state: tuple[Array, T]) -> tuple[Array, T]:
-        # The barrier ties the work to the loop's state, so that the compiler cannot hoist it out.
-        pending, held = lax.optimization_barrier((state[0], operands))
-        return ~pending, compute(*held)
-
-    return lax.while_loop(lambda state: state[0], body, (needed, default))[1]
 
 
 def matmul(a: Array | np.ndarray, b: Array | np.ndarray) -> Array:

@@ -10,15 +10,14 @@ from jax import Array, lax
 from jaxev._linalg.projection import project
 from jaxev._linalg.small import epsilon, invert_upper, matmul
 from jaxev._linalg.vectors import Blocks, gram
+from jaxev._runtime.hardware import BLOCK_ELEMENTS
 
 T = TypeVar("T")
-
-_BLOCK_ELEMENTS = 2**18
 
 
 def block_rows(width: int) -> int:
     """How many rows of `width` vectors to take at once: what fits in cache, but many more than the width."""
-    return 1 << (max(_BLOCK_ELEMENTS // max(width, 8), 16 * width) - 1).bit_length()
+    return 1 << (max(BLOCK_ELEMENTS // max(width, 8), 16 * width) - 1).bit_length()
 
 
 def is_tall(rows: int, width: int) -> bool:

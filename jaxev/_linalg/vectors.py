@@ -11,12 +11,15 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxev._linalg.small import add, matmul, once, symmetric
+from jaxev._runtime.hardware import FEW_VECTORS, STACKED_VECTORS, on_cpu
 
 Blocks = Sequence[Array]
 
+_PARTS = 8
+"""XLA's elementwise loops beat its reductions on a CPU, so they first add up this many parts of a sum."""
 
-FEW = 10
-"""The most vectors for which one fused reduction a pair beats a matrix product."""
+_LONG = 4096
+"""Beyond this length those partial sums leave the cache."""
 
 
 def count(blocks: Blocks) -> int:
@@ -36,7 +39,7 @@ def vectors(blocks: Blocks) -> list[Array]:
 def dot(a: Array, b: Array) -> Array:
     """Over the last axis. On a CPU, XLA's elementwise loops beat its reductions, so they add up most of it."""
     products = a * b
-    if a.shape[-1] >= 64 and jax.default_backend() == "cpu":
+    if a.shape[-1] >= 64 and on_cpu():
         padded = jnp.pad(products, [(0, 0)] * (products.ndim - 1) + [(0, -a.shape[-1] % 8)])
         products = once(add(jnp.split(padded, 8, axis=-1)))
     return jnp.sum(products, axis=-1)
@@ -62,14 +65,14 @@ def _along_lanes(size: int, batched: list[bool], rows: Array, vectors: Array) ->
 
 def cross(first: Blocks, second: Blocks) -> Array:
     """`inner` for blocks. For a few vectors, its derivatives fuse with what made them."""
-    if max(count(first), count(second)) > FEW // 2:
+    if max(count(first), count(second)) > FEW_VECTORS // 2:
         return inner(jnp.concatenate(first), jnp.concatenate(second))
     return jnp.array([[jnp.sum(a * b) for b in vectors(second)] for a in vectors(first)])
 
 
 def gram(blocks: Blocks) -> Array:
     """All inner products among the vectors."""
-    if count(blocks) > FEW:
+    if count(blocks) > FEW_VECTORS:
         stacked = jnp.concatenate(blocks)
         return inner(stacked, stacked)
     if are_short(blocks):
@@ -78,8 +81,29 @@ def gram(blocks: Blocks) -> Array:
     return symmetric(lambda i, j: dot(rows[i], rows[j]), len(rows))
 
 
+def stacked_products(first: Array, second: Array) -> Array:
+    """`inner`, in two or three kernels whatever the number of rows. It is for rows that differ between the lanes."""
+    length = first.shape[1]
+    if len(first) * len(second) > STACKED_VECTORS**2 or length > _LONG or not on_cpu():
+        return inner(first, second)
+    if length < 4 * _PARTS:
+        return jnp.sum(first[:, None] * second, axis=-1)
+    part = length // _PARTS
+    pieces = [slice(start, start + part) for start in range(0, _PARTS * part, part)]
+    partial_sums = once(add(first[:, None, piece] * second[:, piece] for piece in pieces))
+    left_over = (first[:, None, point] * second[:, point] for point in range(_PARTS * part, length))
+    return add([jnp.sum(partial_sums, axis=-1), *left_over])
+
+
+def mixed(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`, for long rows that differ between the lanes."""
+    if not 0 < len(rows) <= STACKED_VECTORS or not on_cpu():
+        return jnp.matmul(weights, rows, precision="highest")
+    return add(weights[..., i, None] * rows[i] for i in range(len(rows)))
+
+
 def combine(coefficients: Array, blocks: Blocks) -> Array | int:
     """The sum of the vectors, each times its coefficient."""
-    if count(blocks) > FEW:
+    if count(blocks) > FEW_VECTORS:
         return matmul(coefficients, jnp.concatenate(blocks))
     return sum(coefficients[i] * row for i, row in enumerate(vectors(blocks)))

@@ -14,9 +14,7 @@ from jaxev._model.layout import Layout
 from jaxev._model.origins import Translation
 from jaxev._model.part import Part, Ref, Values
 from jaxev._model.term import Term
-
-_SEPARATE = 4
-"""Up to this many components run one by one, which is faster; more share a `vmap`, which compiles faster."""
+from jaxev._runtime.hardware import SEPARATE_COMPONENTS
 
 
 class Block(Part):
@@ -38,12 +36,21 @@ class Block(Part):
 
     @property
     def refs(self) -> list[Ref]:
-        return [value for value in self.params.values() if isinstance(value, Ref)]
+        """In the order of their keywords, as a pytree keeps them."""
+        return [value for _, value in sorted(self.params.items()) if isinstance(value, Ref)]
 
     @property
     def moves(self) -> bool:
         """Whether a free parameter changes its columns."""
         return bool(self.refs)
+
+    def outline(self, names: dict[str, str]) -> "Block":
+        """Its sizes, its prior and its free parameters, under these other names."""
+        outline = object.__new__(Block)
+        params = {f"{i:03}": Ref(names[ref.name], ref.each) for i, ref in enumerate(self.refs)}
+        kept = {name: getattr(self, name) for name in ("prior", "count", "width", "unitless")}
+        vars(outline).update(kept, fn=None, pointwise=False, params=params)
+        return outline
 
     def own(self, values: Values, component: Any) -> Values:
         """One component's free parameters; or, for a slice, those of several."""
@@ -60,11 +67,11 @@ class Block(Part):
     @property
     def _batched(self) -> list[np.ndarray]:
         """The components that are evaluated together."""
-        return np.split(np.arange(self.count), self.count if 0 < self.count <= _SEPARATE else 1)
+        return np.split(np.arange(self.count), self.count if 0 < self.count <= SEPARATE_COMPONENTS else 1)
 
     def _map(self, fn: Callable[[Values], Array], values: Values) -> list[Array]:
         """`fn` of each component's parameters, in blocks of rows."""
-        if self.count <= _SEPARATE:
+        if self.count <= SEPARATE_COMPONENTS:
             results = [fn(self.own(values, i)) for i in range(self.count)]
         else:
             axes = {ref.name: 0 if ref.each else None for ref in self.refs}

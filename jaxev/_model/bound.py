@@ -1,6 +1,8 @@
 """A model that has met the data: names, shapes and sizes are fixed, and only numbers remain to vary."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +14,8 @@ from jaxev._model.block import Block
 from jaxev._model.criterion import Criterion, Integrated, Kind, Profile, Restricted
 from jaxev._model.layout import Layout
 from jaxev._model.likelihood import Likelihood
-from jaxev._model.part import Part, Values
+from jaxev._model.noise import White
+from jaxev._model.part import Part, Ref, Values
 from jaxev._model.prior import Flat
 from jaxev._model.tracing import Sealed, Traced
 from jaxev._model.transforms import Transform
@@ -152,6 +155,16 @@ class BoundModel(Part):
         """Whether any part of the rows can be evaluated without the others."""
         return all(block.pointwise for block in self.blocks) and self.noise.pointwise
 
+    def with_unit_noise(self) -> "BoundModel":
+        return self.replace(noise=White(np.ones((), self.low.dtype)))
+
+    def outline(self) -> "BoundModel":
+        """Without its terms' functions, fixed parameters and names, so that models of one shape are equal."""
+        parts = (self.noise, *(block.prior for block in self.blocks))
+        kept = frozenset(value.name for part in parts for value in part.params.values() if isinstance(value, Ref))
+        layout, names = _anonymous(self.layout, kept)
+        return self.replace(blocks=tuple(block.outline(names) for block in self.blocks), layout=layout)
+
     def simplified(self) -> "BoundModel":
         """With flat priors for g-priors, and the profile likelihood unless a Gaussian prior needs the penalty term."""
         flat = [b.replace(prior=Flat().meet(b.size, None, "")) if b.prior.is_zellner else b for b in self.blocks]
@@ -234,3 +247,10 @@ class BoundModel(Part):
                 prior = prior.scaled(jnp.asarray((sigma if block.prior.relative else 1) / level, dtype))
             priors.append(prior)
         return tuple(priors)
+
+
+@lru_cache(maxsize=64)
+def _anonymous(layout: Layout, kept: frozenset[str]) -> tuple[Layout, dict[str, str]]:
+    """The layout with numbers for names, but for those that are kept; and each parameter's name in it."""
+    names = {p.name: p.name if p.name in kept else f"#{i}" for i, p in enumerate(layout.parameters)}
+    return Layout(tuple(replace(p, name=names[p.name], density=None) for p in layout.parameters)), names

@@ -14,10 +14,9 @@ from jaxev._linalg.vectors import Blocks
 from jaxev._model.bound import BoundModel
 from jaxev._model.laplace import NonGaussian, Working
 from jaxev._model.likelihood import Observations
-from jaxev._model.noise import White
 from jaxev._model.part import Values
 from jaxev._model.reader import Inputs
-from jaxev._model.whitening import Whitening
+from jaxev._model.whitening import Independent, Whitening
 from jaxev.kernels.criteria import neg_log
 from jaxev.kernels.marginal import Priors
 
@@ -68,10 +67,22 @@ class Problem(NamedTuple):
     """The system in M + 1 rows, when no parameter changes it."""
 
     @classmethod
-    def of(cls, model: BoundModel, inputs: Any, y: Array, yerr: Array | None, complete: bool = False) -> "Problem":
-        """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation."""
+    def of(
+        cls,
+        model: BoundModel,
+        inputs: Any,
+        y: Array,
+        yerr: Array | None,
+        *,
+        complete: bool = False,
+        finite_x: bool = False,
+    ) -> "Problem":
+        """`complete` promises that no point is missing, so that a `vmap` over y can share one factorisation.
+
+        `finite_x` promises that x has no gaps, which saves compiling what fills them.
+        """
         present = jnp.ones(y.shape, bool) if complete else ~jnp.isnan(y)
-        inputs, known = _without_gaps(model, inputs, len(y))
+        inputs, known = (inputs, True) if finite_x else _without_gaps(model, inputs, len(y))
         flaws = jnp.zeros(y.shape, jnp.int8)
         flaws = jnp.where(model.noise.allows(y), flaws, Flaw.Y_IMPOSSIBLE.value)
         if yerr is not None:
@@ -86,8 +97,13 @@ class Problem(NamedTuple):
     @classmethod
     def of_reduced(cls, model: BoundModel, reduced: Reduced) -> "Problem":
         short = shorten([reduced.vectors[:-1]], reduced.vectors[-1])
-        system, present = System([short[:-1]], short[-1], reduced.log_det), jnp.ones(len(short), bool)
-        return cls(model, Inputs((), None), system.y, None, present, reduced.points, reduced.flaw, system)
+        system = System([short[:-1]], short[-1], reduced.log_det)
+        return cls.without_points(model, reduced.points, reduced.flaw, system)
+
+    @classmethod
+    def without_points(cls, model: BoundModel, points: Array, flaw: Array, compressed: System | None) -> "Problem":
+        y = jnp.zeros(0, points.dtype) if compressed is None else compressed.y
+        return cls(model, Inputs((), None), y, None, jnp.ones(len(y), bool), points, flaw, compressed)
 
     @property
     def valid(self) -> Array:
@@ -100,7 +116,7 @@ class Problem(NamedTuple):
     @property
     def is_tall(self) -> bool:
         """Whether the rows are taken a block at a time."""
-        return self.model.pointwise and is_tall(len(self.y), self.model.size)
+        return is_tall(len(self.y), self.model.size) and self.model.pointwise
 
     def _cut(self, take: Callable[[Array], Array]) -> "Problem":
         inputs, y, yerr, present = jax.tree.map(take, (self.inputs, self.y, self.yerr, self.present))
@@ -142,6 +158,9 @@ class Problem(NamedTuple):
         return Observations(self.inputs.noise, self.y, self.yerr, self.present)
 
     def whitening(self, values: Values) -> Whitening:
+        if self.compressed is not None and not self.inputs.terms:
+            return Independent(None, self.present)
+
         def design() -> tuple[Blocks, Priors]:
             return self.columns(values), self.model.priors(values, self.y.dtype)
 
@@ -161,7 +180,7 @@ class Problem(NamedTuple):
 
     def weighted(self, deviations: Array | None) -> "Problem":
         """The problem with independent Gaussian noise of these standard deviations."""
-        return self._replace(model=self.model.replace(noise=White(jnp.ones((), self.y.dtype))), yerr=deviations)
+        return self._replace(model=self.model.with_unit_noise(), yerr=deviations)
 
     def columns(self, values: Values) -> list[Array]:
         return self.model.columns(values, self.inputs.terms, self.y)
@@ -187,7 +206,7 @@ class Problem(NamedTuple):
 
     def compress(self, values: Values) -> "Problem":
         """The problem with its data reduced once, if only priors and the noise level are left to tune."""
-        if not self.model.has_fixed_design or self.model.size + 1 >= len(self.y):
+        if self.compressed is not None or not self.model.has_fixed_design or self.model.size + 1 >= len(self.y):
             return self
         columns, y, log_det, _ = self.system(values)
         short = shorten(columns, y)

@@ -264,9 +264,8 @@ def _least_information(problem: Problem, space: Space, z: Array, half_traces: Ar
     """
     model, layout = problem.model, problem.model.layout
     others = [p for p in layout.parameters if p.role is not Role.BASIS]
-    governed = [model.blocks[p.terms[0]].size if p.terms else len(problem.present) for p in others]
-    ranks = np.concatenate(
-        [np.full(p.size, max(n / p.variances.sum().clip(1), 1)) for p, n in zip(others, governed, strict=True)]
-    )
+    governed = [model.blocks[p.terms[0]].size if p.terms else problem.points for p in others]
+    shares = [n / p.variances.sum().clip(1) for p, n in zip(others, governed, strict=True)]
+    ranks = jnp.concatenate([jnp.full(p.size, jnp.maximum(n, 1)) for p, n in zip(others, shares, strict=True)])
     expected = jnp.where(layout.variances[~layout.basis], 2 * half_traces**2 / ranks.astype(z.dtype), 0)
     return expected * jnp.where((z <= space.box.lower)[~layout.basis], 1, _LEAST_SHARE)

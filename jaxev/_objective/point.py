@@ -28,6 +28,12 @@ class Linear(NamedTuple):
     cost: Array
     """This data set's own, whatever becomes of the point's value."""
 
+    @classmethod
+    def blank(cls, z: Array, columns: int, basis: int) -> "Linear":
+        zero, no = jnp.zeros((), z.dtype), jnp.array(False)
+        mean, root, sensitivity = (jnp.zeros((*rows, columns), z.dtype) for rows in [(), (columns,), (basis,)])
+        return cls(mean, root, sensitivity, zero, jnp.zeros_like(z), no, mean, no, zero)
+
 
 class Point(NamedTuple):
     z: Array
@@ -47,6 +53,19 @@ class Point(NamedTuple):
     """How far rounding moves the optimum, in standard errors."""
     exact: Array
     details: Any
+
+
+class Trial(NamedTuple):
+    point: Point
+    accurate: Any
+    """If not, the point has lost digits, and must be evaluated again with care."""
+
+
+def blank_point(z: Array, details: Any, *, has_curvature: bool = True) -> Point:
+    """One that any finite point beats."""
+    zero, zeros = jnp.zeros((), z.dtype), jnp.zeros_like(z)
+    curvature = jnp.zeros((len(z), len(z)), z.dtype) if has_curvature else None
+    return Point(z, zero + jnp.inf, zeros, curvature, zero, zeros, zero, jnp.array(False), details)
 
 
 def moving(curvature: Array, sensitivity: Array, norms: Array, tolerance: float, floor: Array | float) -> Array:

@@ -6,14 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._linalg.small import epsilon, matmul, reciprocal
+from jaxev._linalg.projection import Projection, is_accurate, project_quickly, project_stably
+from jaxev._linalg.small import epsilon, matmul, once, reciprocal
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem
 from jaxev._model.whitening import Whitening
-from jaxev._objective.point import Linear, Point, blur_of, moving
+from jaxev._objective.point import Linear, Point, Trial, blur_of, moving
 from jaxev._objective.space import Space
 from jaxev.kernels.criteria import exact_rss, neg_log
-from jaxev.kernels.marginal import centred, prior_mean, regress
+from jaxev.kernels.marginal import centred, prior_mean, under_priors
 
 
 class Slopes(NamedTuple):
@@ -34,35 +35,72 @@ class Slopes(NamedTuple):
             len(indices), np.eye(model.size, dtype=dtype)[column], np.eye(model.layout.size, dtype=dtype)[:, entry]
         )
 
-    def rows(self, problem: Problem, values: Values, whitening: Whitening, active: Array | None) -> list[Array]:
+    def rows(self, problem: Problem, values: Values, whitening: Whitening, active: Array) -> list[Array]:
         """Whitened, and zero for columns that are not active."""
         rows = [whitening.whiten(block) for block in problem.model.slopes(values, problem.inputs.terms, problem.y)]
-        return rows if active is None else masked(rows, active[np.nonzero(self.of_column)[1]])
+        return masked(rows, active[np.nonzero(self.of_column)[1]])
 
 
-def projected(problem: Problem, space: Space, z: Array, constant: Any = 0.0, active: Array | None = None) -> Point:
-    """The cost in the basis parameters alone, from one factorisation of [Φ | derivatives of columns | y].
+class Measured(NamedTuple):
+    """All that the cost at z needs of the points: [derivatives of columns | y] projected on the columns, whitened."""
 
-    `constant` is the fixed flat columns' log determinant, where the others have an orthonormal basis. The search names
-    the columns that are `active`. It gets the few digits that it needs, and no determinant, so that it meets no poles.
-    """
-    model = problem.model
-    penalised = active is None and not model.drops_flat_log_det
-    values = model.values(space.natural(z))
-    priors, y = model.priors(values, z.dtype), problem.y
-    slopes = Slopes.of(problem)
+    z: Array
+    projection: Projection
+    noise_log_det: Array
+    stable: Array
+    """Whether it comes from orthogonal transformations, not from inner products."""
 
-    def vectors(part: Problem) -> list[Array]:
-        whitening = part.whitening(values)
-        columns, y, *_ = part.system(values, whitening)
-        columns = columns if active is None else masked(columns, active)
-        return [*columns, *slopes.rows(part, values, whitening, active), centred(columns, y, priors)[None]]
+    def is_accurate(self, **needs: bool) -> Array:
+        return self.stable | is_accurate(self.projection, **needs)
 
-    blocks = problem.shortened(vectors)
-    found = regress(blocks[: -slopes.blocks - 1], blocks[-slopes.blocks - 1 :], priors, coarse=active is not None)
+
+class Basin(NamedTuple):
+    """What the search keeps of θ at a point."""
+
+    theta: Array
+    overlaps: Array
+    """The inner products of the whitened columns."""
+
+    @classmethod
+    def blank(cls, columns: int, dtype: Any) -> "Basin":
+        return cls(jnp.ones(columns, dtype), jnp.zeros((columns, columns), dtype))
+
+
+def whitened_vectors(problem: Problem, values: Values, active: Array) -> list[Array]:
+    """[Φ | derivatives of its columns | y less the prior mean's fit], with zeros for columns that are not active."""
+    whitening = problem.whitening(values)
+    columns, y, *_ = problem.system(values, whitening)
+    columns, slopes = masked(columns, active), Slopes.of(problem).rows(problem, values, whitening, active)
+    return [*columns, *slopes, centred(columns, y, problem.model.priors(values, y.dtype))[None]]
+
+
+def measure(problem: Problem, space: Space, z: Array, active: Array, *, stable: bool = False) -> Measured:
+    """The one kernel of a descent that reads the model's functions."""
+    values = problem.model.values(space.natural(z))
+    blocks = problem.shortened(lambda part: whitened_vectors(part, values, active))
+    if stable:
+        others = Slopes.of(problem).blocks + 1
+        projection = project_stably(blocks[:-others], blocks[-others:])
+    else:
+        projection = project_quickly(once(jnp.concatenate(blocks)), problem.model.size)
     noise_log_det = problem.total(lambda part: part.whitening(values).log_det)
     if problem.compressed is not None:
         noise_log_det = problem.compressed.log_det
+    return Measured(z, projection, jnp.asarray(noise_log_det, z.dtype), jnp.array(stable))
+
+
+def projected(outline: Problem, space: Space, measured: Measured, constant: Any, *, coarse: bool = False) -> Trial:
+    """The cost in the basis parameters alone.
+
+    `constant` is the fixed flat columns' log determinant, where the others have an orthonormal basis. A `coarse` cost
+    is the search's. It has the few digits that the search needs, and no determinant, so that it has no poles.
+    """
+    problem, model, z = outline, outline.model, measured.z
+    penalised = not coarse and not model.drops_flat_log_det
+    values = model.values(space.natural(z))
+    priors, y, noise_log_det = model.priors(values, z.dtype), problem.y, measured.noise_log_det
+    slopes = Slopes.of(problem)
+    found = under_priors(measured.projection, priors, coarse=coarse)
     theta = found.coefficients[-1] + prior_mean(priors, y)
     floor = exact_rss(theta, found.norms)
     exact = found.products[-1, -1] <= floor
@@ -95,9 +133,14 @@ def projected(problem: Problem, space: Space, z: Array, constant: Any = 0.0, act
     value = neg_log(rss, noise_log_det + log_det, problem.dof, variance)
     singular, has_mode = found.singular > 0, jnp.array(True)
     linear = Linear(theta, found.root, sensitivity, variance, jnp.zeros_like(z), singular, found.norms, has_mode, value)
-    return Point(z, value, gradient, curvature, log_det, merging, blur_of(z, curvature, linear, exact), exact, linear)
+    point = Point(z, value, gradient, curvature, log_det, merging, blur_of(z, curvature, linear, exact), exact, linear)
+    if coarse:
+        factor = measured.projection.factor
+        point = point._replace(details=Basin(theta, matmul(factor.T, factor)))
+    return Trial(point, measured.is_accurate(coarse=coarse, log_det=penalised))
 
 
 def masked(columns: Any, active: Array) -> list[Array]:
-    parts = jnp.split(active, np.cumsum([len(block) for block in columns])[:-1])
-    return [jnp.where(part[:, None], block, 0) for part, block in zip(parts, columns, strict=True)]
+    ends = np.cumsum([len(block) for block in columns], dtype=int)
+    pairs = zip(ends, columns, strict=True)
+    return [jnp.where(active[end - len(block) : end, None], block, 0) for end, block in pairs]

@@ -1,39 +1,51 @@
-"""The one loop in which every optimiser runs. Distances are in standard errors, as the curvature gives them."""
+"""The one loop in which every optimiser runs: evaluate the cost, keep the best point, judge it, and step."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
+from jax import Array
 
-from jaxev._linalg.small import diagonal, epsilon, matmul, once, select, varying
-from jaxev._objective.point import Point
+from jaxev._linalg.small import diagonal, once, select
+from jaxev._objective.point import Point, Trial
+from jaxev._objective.routes import Evaluate, Objective
 from jaxev._objective.space import Box
-from jaxev._optimize.lanes import Allowance, stragglers
-from jaxev._optimize.newton import damped_newton, solve_free
+from jaxev._optimize import termination
+from jaxev._optimize.newton import damped_newton
+from jaxev._optimize.termination import Distances
+from jaxev._runtime.lanes import TRACED, Flags, Held
 
-Evaluate = Callable[[Array], Point]
+if TYPE_CHECKING:
+    import optax
 
-_KINK = 100.0
-"""At a kink, the gradient and the log determinant's stay below the root of this, per standard error."""
 
-_NEGLIGIBLE, _DIGITS = 1e-4, 1e-7
-"""A step below both, the first in standard errors and the second relative to each value, is not worth taking."""
+@dataclass(frozen=True)
+class Rules:
+    optimizer: "optax.GradientTransformation | None" = None
+    """By default the damped Newton method, or L-BFGS where there is no curvature."""
+    coarse: bool = False
+    """Whether to do without secant updates, which pay only close to the optimum, and to give up early on a merger."""
+    by_digits: bool = False
+    """Whether to end also once the parameters, all of the basis, and θ have seven digits."""
+    approach: tuple[bool, ...] | None = None
+    """From a distant start S leads into its poles. So for a cost that has them, this marks the basis coordinates, and
+    Newton's method first finds the basin in those alone, without the log determinant."""
 
-_POLE, _MERGING = 1e8, 1e5
-"""The same measure of the log determinant's gradient, beyond which a descent, or a coarse one, is given up."""
+    def uses_newton(self, point: Point) -> bool:
+        return self.optimizer is None and point.curvature is not None
 
-_STATIONARY = 0.03
-"""How far Newton's step may reach from a point that counts as stationary."""
+    def basis_to_approach(self, point: Point) -> np.ndarray | None:
+        return np.array(self.approach) if self.approach is not None and self.uses_newton(point) else None
 
-_NO_STEP = 1e-8
-"""After a step this short, the default optimiser has nothing left to try."""
+    def solver(self, point: Point) -> "optax.GradientTransformationExtraArgs":
+        import optax
 
-_NEARBY = 0.1
-"""Gradients within this distance of the best point count as its own, which lets a kink be stationary."""
+        if self.uses_newton(point):
+            return damped_newton(secant=not self.coarse)
+        return optax.with_extra_args_support(self.optimizer or optax.lbfgs())
 
 
 class Descent(NamedTuple):
@@ -43,135 +55,164 @@ class Descent(NamedTuple):
     converged: Array
     runaway: Array
     """Whether it ended on its way into a pole, or where components merge."""
-    postponed: Any
-    """Whether it was cut off so as not to hold up other lanes. The rest then means nothing."""
     gradients: Array
     """The least and the greatest gradient, entry by entry, at the points near the best."""
-    exhausted: Any
+    exhausted: Array
     """Whether the steps ran out."""
-    blocked: Any
+    blocked: Array
     """Whether a step near the best point met a cost or a gradient that is not finite."""
-    resolved: Any
-    """Whether the search before it could cover the bounds."""
 
     @classmethod
     def at(cls, point: Point, steps: int, converged: bool) -> "Descent":
         no, gradients = jnp.array(False), jnp.stack([point.gradient] * 2)
-        return cls(point, jnp.array(steps, jnp.int32), jnp.array(converged), no, no, gradients, no, no, ~no)
+        return cls(point, jnp.array(steps, jnp.int32), jnp.array(converged), no, gradients, no, no)
 
 
-class _State(NamedTuple):
-    z: Array
+class Progress(NamedTuple):
+    """A descent under way."""
+
     result: Descent
-    optimizer: Any
+    memory: Any
+    """The optimiser's."""
     approaching: Array
-    running: Array
-    busy: Array
+    box: Box
+    tolerance: Array
+    """In standard errors; or, where there is no curvature, on the length of the gradient."""
+    max_steps: Array
 
 
-def blank(evaluate: Evaluate, z: Array) -> Descent:
-    """A result that any finite point beats."""
-    point = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(evaluate, z))
-    return Descent.at(point._replace(z=z, value=point.value + jnp.inf), steps=-1, converged=False)
+class Going(NamedTuple):
+    """The descents of a block between two steps."""
 
-
-def better_of(better: Array, trial: Descent, best: Descent) -> Descent:
-    return select(better, trial, best)._replace(postponed=trial.postponed | best.postponed)
+    progress: Held[Progress]
+    z: Held[Array]
+    """The next point to evaluate."""
+    careful: Flags
+    """Where a quick evaluation has lost digits."""
 
 
 def descend(
-    evaluate: Evaluate,
-    z: Array,
-    box: Box,
-    *,
-    tolerance: Any,
-    max_steps: Any,
-    optimizer: optax.GradientTransformation | None = None,
-    enabled: Any = True,
-    approach: np.ndarray | None = None,
-    coarse: bool = False,
-    by_digits: bool = False,
-    allowance: Allowance = None,
-) -> Descent:
-    """Minimise from z until the optimum is within `tolerance` standard errors.
+    objective: Objective, z: Held[Array], box: Held[Box], tolerance: Any, max_steps: Any, rules: Rules, where: Flags
+) -> Held[Descent]:
+    """Minimise from z. Lanes that `where` leaves out get a result that any other beats."""
+    lanes = objective.lanes
+    progress, z = lanes.call(begin, objective.blank, z, box, tolerance, max_steps, rules=rules)
+    going, _ = go_on(objective, Going(progress, z, where & ~where), rules, where)
+    return lanes.view(_result_of, going.progress)
 
-    Where there is no curvature, the tolerance is on the length of the gradient instead. A `coarse`
-    descent does without secant updates, which pay only close to the optimum. With `by_digits`, for
-    basis parameters alone, it also ends once they and θ have seven digits.
 
-    From a distant start S leads into its poles. So for a cost that has them, `approach` marks the basis
-    coordinates, and the default optimiser first finds the basin in those alone, without the log determinant.
-    """
-    evaluate = jax.jit(evaluate)
+def go_on(objective: Objective, going: Going, rules: Rules, running: Flags, leaving: float = 0) -> tuple[Going, Flags]:
+    """Step until the descents have ended, but for the share `leaving` of them. Also returns which have not."""
+    lanes = objective.lanes
+    # A line search calls the cost itself, which takes a trace that holds both.
+    value_fn = _value_function(objective) if lanes is TRACED else None
+
+    def one_step(_: Any, going: Going, running: Flags) -> tuple[Going, Flags]:
+        trial = objective.at(going.z, running, going.careful)
+        progress, z, flags = lanes.update(
+            _step, (going.progress, going.z), trial, where=running, rules=rules, value_fn=value_fn
+        )
+        running, inaccurate = lanes.read(flags)
+        return Going(progress, z, going.careful | inaccurate), running
+
+    return lanes.repeat(one_step, going, running, leaving=leaving)
+
+
+def begin(
+    blank: Evaluate, z: Array, box: Box, tolerance: Any, max_steps: Any, *, rules: Rules
+) -> tuple[Progress, Array]:
     z = box.clip(z)
-    start = blank(evaluate, z)
-    newton = optimizer is None and start.point.curvature is not None
-    solver = damped_newton(secant=not coarse) if newton else optax.with_extra_args_support(optimizer or optax.lbfgs())
-    staged = newton and approach is not None
+    point = blank(z)
+    approaching = jnp.array(rules.basis_to_approach(point) is not None)
+    limits = jnp.asarray(tolerance, z.dtype), jnp.asarray(max_steps, jnp.int32)
+    return Progress(Descent.at(point, -1, False), rules.solver(point).init(z), approaching, box, *limits), z
 
-    def seen(point: Point, approaching: Array) -> Point:
-        if not newton or approach is None:
-            return point
-        return point._replace(
-            value=jnp.where(approaching, point.value - point.log_det, point.value),
-            gradient=jnp.where(approaching, (point.gradient - point.log_det_gradient) * approach, point.gradient),
-        )
 
-    def step(state: _State) -> _State:
-        last, approaching, first = state.result.point, state.approaching, state.result.steps < 0
-        point = _usable(evaluate(state.z), last, box)
-        value, lowest = seen(point, approaching).value, seen(last, approaching).value
-        slack = jnp.where(first, 0, 8 * last.blur + 64 * epsilon(z) * (1 + jnp.abs(last.value)))
-        better = first | (value <= lowest + slack)
-        better, slack = once((better, slack))
-        best = select(better, point, last)
+def _result_of(progress: Progress) -> Descent:
+    return progress.result
 
-        distance, pole, basin, uphill = _distances(best, box, approach if staged else None)
-        # A long step in a unitless coordinate is no stall, however flat the cost is along it.
-        moved = _length(best, state.z - last.z) + 1e-6 * jnp.sum((state.z - last.z) ** 2 * box.unitless)
-        gradients, blocked = state.result.gradients, state.result.blocked
-        if not coarse:
-            gradients, blocked = _note_surroundings(state.result, point, ~first & (moved <= _NEARBY**2), better)
-        # A step that is only within rounding of the best is progress close to a smooth optimum, but not at a kink.
-        advanced = (value < lowest - slack) | (better & (distance < 1e-6))
-        stalled = ~first & (moved <= jnp.where(advanced, 1e-3 * tolerance, jnp.clip(tolerance, 1e-5, 1e-2)) ** 2)
-        approaching &= ~((basin <= 1 + (8 * best.blur) ** 2) | stalled)
-        if not coarse:
-            # Short steps end a descent only at a stationary point: a user's optimiser may choose them, as in a warm-up.
-            hopeless = (optimizer is None) & (~(pole < _KINK) | (moved <= _NO_STEP**2 + best.blur**2))
-            stalled &= is_stationary(best, gradients, box) | hopeless
-        approaching, stalled = once((approaching, stalled & ~state.approaching))
-        close = distance <= tolerance**2 + (jnp.where(value < lowest, 0.5, 8) * best.blur) ** 2
-        if by_digits:
-            close |= (distance <= _NEGLIGIBLE**2) & _keeps_digits(best, uphill, box)
-        reached = ~approaching & close
-        # No step helps at a kink either, but only at a pole or a merger are the gradients huge.
-        wary, limit = (~first, _MERGING) if coarse else (approach is not None, _POLE)
-        runaway = ~reached & ((stalled & ~(pole < _KINK)) | (wary & ~approaching & (pole > limit)))
-        broken = jnp.isnan(best.value)
-        converged = (reached | (stalled & ~runaway)) & ~broken
-        steps = state.result.steps + 1
-        running = ~(reached | stalled | runaway | broken) & (steps < max_steps)
-        postponed, busy = stragglers(allowance, running & state.running, steps, state.busy)
 
-        point, memory = seen(point, approaching), state.optimizer
-        extra: dict[str, Any]
-        if newton:
-            extra = {"curvature": point.curvature, "slack": slack, "box": box}
-            if staged:
-                anchor = seen(last, approaching)
-                memory = memory._replace(value=anchor.value, gradient=anchor.gradient)
-                extra["box"] = box.holding(approaching & ~np.asarray(approach), best.z)
-        else:
-            extra = {"grad": point.gradient, "value_fn": _value_function(evaluate, box)}
-        updates, memory = solver.update(point.gradient, memory, state.z, value=point.value, **extra)
-        result = Descent(
-            best, steps, converged, runaway, postponed, gradients, steps >= max_steps, blocked, start.resolved
-        )
-        return _State(box.clip(state.z + updates), result, memory, approaching, running & ~postponed, busy)
+def _step(progress: Progress, z: Array, trial: Trial, *, rules: Rules, value_fn: Callable | None) -> tuple:
+    """The progress, the next z, and two flags: whether to go on, and whether to evaluate z again with care."""
+    point = _usable(trial.point, progress.result.point, progress.box)
+    result, approaching, slack, running = _judge(progress, point, rules)
+    memory, updates = _update(progress, point, result.point, approaching, slack, rules, value_fn)
+    stepped = progress._replace(result=result, memory=memory, approaching=approaching), progress.box.clip(z + updates)
+    inaccurate = jnp.logical_not(trial.accurate)
+    return *select(inaccurate, (progress, z), stepped), [running | inaccurate, inaccurate]
 
-    state = _State(z, start, solver.init(z), jnp.array(staged), jnp.asarray(enabled, bool), jnp.array(0, jnp.int32))
-    return lax.while_loop(lambda state: state.running, step, varying(state, state.running)).result
+
+def _judge(progress: Progress, point: Point, rules: Rules) -> tuple[Descent, Array, Array, Array]:
+    """The result so far; whether it is still approaching the basin; the slack in the cost; and whether to go on."""
+    last, box, tolerance = progress.result.point, progress.box, progress.tolerance
+    basis, is_first = rules.basis_to_approach(point), progress.result.steps < 0
+    value, lowest = (_as_seen(p, progress.approaching, basis).value for p in (point, last))
+    slack = jnp.where(is_first, 0, termination.slack_of(last))
+    kept, slack = once((is_first | (value <= lowest + slack), slack))
+    best = select(kept, point, last)
+
+    distances = Distances.at(best, box, basis)
+    length = termination.step_length(best, point.z - last.z, box)
+    stalled = ~is_first & termination.is_short(length, tolerance, distances, fell=value < lowest - slack, kept=kept)
+    approaching = progress.approaching & ~(termination.is_in_basin(best, distances) | stalled)
+    gradients, blocked = progress.result.gradients, progress.result.blocked
+    if not rules.coarse:
+        gradients, blocked = _note_surroundings(progress.result, point, ~is_first & termination.is_near(length), kept)
+        # Short steps end a descent only at a stationary point: a user's optimiser may choose them, as in a warm-up.
+        hopeless = (rules.optimizer is None) & termination.is_hopeless(best, length, distances)
+        stalled &= termination.is_stationary(best, gradients, box) | hopeless
+    approaching, stalled = once((approaching, stalled & ~progress.approaching))
+
+    close = termination.is_close(best, distances, tolerance, falling=value < lowest)
+    if rules.by_digits:
+        close |= termination.has_its_digits(best, distances, box)
+    reached = ~approaching & close
+    wary = ~is_first if rules.coarse else rules.approach is not None
+    diverging = wary & ~approaching & distances.is_diverging(coarse=rules.coarse)
+    runaway = ~reached & ((stalled & distances.is_steep) | diverging)
+    broken = jnp.isnan(best.value)
+    converged = (reached | (stalled & ~runaway)) & ~broken
+    steps = progress.result.steps + 1
+    exhausted = steps >= progress.max_steps
+    running = ~(reached | stalled | runaway | broken | exhausted)
+    return Descent(best, steps, converged, runaway, gradients, exhausted, blocked), approaching, slack, running
+
+
+def _update(
+    progress: Progress,
+    point: Point,
+    best: Point,
+    approaching: Array,
+    slack: Array,
+    rules: Rules,
+    value_fn: Callable | None,
+) -> tuple[Any, Array]:
+    """The optimiser's new state, and its step from the point."""
+    memory, box, basis = progress.memory, progress.box, rules.basis_to_approach(point)
+    point = _as_seen(point, approaching, basis)
+    extra: dict[str, Any]
+    if not rules.uses_newton(point):
+        assert value_fn is not None
+        extra = {"grad": point.gradient, "value_fn": value_fn(box)}
+    elif basis is None:
+        extra = {"curvature": point.curvature, "slack": slack, "box": box}
+    else:
+        # The cost changes as the approach ends, so the optimiser's best point must be valued anew.
+        anchor = _as_seen(progress.result.point, approaching, basis)
+        memory = memory._replace(value=anchor.value, gradient=anchor.gradient)
+        extra = {"curvature": point.curvature, "slack": slack, "box": box.holding(approaching & ~basis, best.z)}
+    updates, memory = rules.solver(point).update(point.gradient, memory, point.z, value=point.value, **extra)
+    return memory, updates
+
+
+def _as_seen(point: Point, approaching: Array, basis: np.ndarray | None) -> Point:
+    """During the approach: without the log determinant, and in the basis coordinates alone."""
+    if basis is None:
+        return point
+    return point._replace(
+        value=jnp.where(approaching, point.value - point.log_det, point.value),
+        gradient=jnp.where(approaching, (point.gradient - point.log_det_gradient) * basis, point.gradient),
+    )
 
 
 def _usable(point: Point, last: Point, box: Box) -> Point:
@@ -196,58 +237,24 @@ def _note_surroundings(result: Descent, trial: Point, near: Array, better: Array
     return gradients, jnp.where(near, result.blocked | ~finite, result.blocked & ~better)
 
 
-def remaining_step(point: Point, gradients: Array, box: Box) -> Array:
-    """What each coordinate adds to gᵀH⁻¹g, for the gradient g nearest to zero among those met nearby.
+def _value_function(objective: Objective) -> Callable[[Box], Callable[[Array], Array]]:
+    """For a box, the cost as line searches want it: flat beyond the box, and differentiable."""
 
-    At a smooth optimum that is the gradient itself. At a kink the gradients on its two sides enclose zero.
-    """
-    free = box.free(point.z, point.gradient)
-    gradient = jnp.where(free, jnp.clip(0, *gradients), 0)
-    if point.curvature is None:
-        return gradient**2
-    shares = gradient * solve_free(point.curvature, gradient[None], free)[0]
-    return jnp.where((diagonal(point.curvature) == 0) & (gradient != 0), jnp.inf, shares)
+    @jax.jit
+    def evaluate(z: Array) -> Point:
+        return objective.at(z, TRACED.everywhere, TRACED.everywhere).point
 
+    def within(box: Box) -> Callable[[Array], Array]:
+        @jax.custom_jvp
+        def value(z: Array) -> Array:
+            return evaluate(box.clip(z)).value
 
-def is_stationary(point: Point, gradients: Array, box: Box) -> Array:
-    return jnp.sum(remaining_step(point, gradients, box)) <= _STATIONARY**2 + (8 * point.blur) ** 2
+        @value.defjvp
+        def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+            point = evaluate(box.clip(primals[0]))
+            inside = (point.z == primals[0]) & box.free(point.z, point.gradient)
+            return point.value, jnp.sum(jnp.where(inside, point.gradient, 0) * tangents[0])
 
+        return value
 
-def _distances(point: Point, box: Box, basis: np.ndarray | None) -> tuple[Array, Array, Array, Array]:
-    """The squared lengths, per standard error, of the gradient, of the log determinant's, and of the rest in the
-    basis; and Newton's step, uphill."""
-    free = box.free(point.z, point.gradient)
-    rows = [point.gradient, point.log_det_gradient]
-    if basis is not None:
-        rest = (point.gradient - point.log_det_gradient) * basis
-        rows.append(jnp.where(box.free(point.z, rest), rest, 0))
-    table = jnp.where(free, jnp.stack(rows), 0)
-    steps = table if point.curvature is None else solve_free(point.curvature, table, free)
-    lengths = jnp.sum(table * steps, axis=1)
-    return lengths[0], lengths[1], lengths[-1], steps[0]
-
-
-def _keeps_digits(point: Point, step: Array, box: Box) -> Array:
-    followed = matmul(step, point.details.sensitivity)
-    sizes = jnp.concatenate([jnp.where(box.unitless, 1, point.z), point.details.mean])
-    return jnp.all(jnp.abs(jnp.concatenate([step, followed])) <= _DIGITS * jnp.abs(sizes))
-
-
-def _length(point: Point, step: Array) -> Array:
-    return jnp.sum(step * (step if point.curvature is None else matmul(point.curvature, step)))
-
-
-def _value_function(evaluate: Evaluate, box: Box) -> Callable[[Array], Array]:
-    """The cost as line searches want it: flat beyond the box, and differentiable."""
-
-    @jax.custom_jvp
-    def value(z: Array) -> Array:
-        return evaluate(box.clip(z)).value
-
-    @value.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        point = evaluate(box.clip(primals[0]))
-        inside = (point.z == primals[0]) & box.free(point.z, point.gradient)
-        return point.value, jnp.sum(jnp.where(inside, point.gradient, 0) * tangents[0])
-
-    return value
+    return within

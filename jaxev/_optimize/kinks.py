@@ -1,16 +1,21 @@
 """Look around an optimum, on the scale of its error bars, for the lower ones that a kinked cost hides."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxev._linalg.small import matmul, select, varying
+from jaxev._model.problem import Problem
+from jaxev._objective.job import Job
 from jaxev._objective.point import Point
-from jaxev._objective.space import Box
-from jaxev._optimize.descent import Descent, Evaluate, better_of, blank
+from jaxev._objective.pool import Pool
+from jaxev._objective.routes import Evaluate, evaluator
+from jaxev._objective.space import Box, Space
+from jaxev._optimize.descent import Descent
 from jaxev._optimize.newton import solve_free
+from jaxev._runtime.lanes import Flags, Held
 
 _SPACING, _PROBES = 0.4, 20
 """In standard errors."""
@@ -18,33 +23,71 @@ _SPACING, _PROBES = 0.4, 20
 _DOUBT = 0.003
 """How far off the predicted floor of a valley may be, in nats."""
 
+_LOWER = 1e-6
+"""The least fall in the cost that counts as another optimum."""
+
 _ROUNDS = 4
 
 
+class _Settling(NamedTuple):
+    best: Descent
+    turns: Array
+    idle: Array
+    """How many probes have passed without a move to a distant valley."""
+
+
 def settle(
-    descend: Callable[[Array, Array, Array], Descent],
-    evaluate: Evaluate,
-    z: Array,
-    box: Box,
-    entries: np.ndarray,
-    rough: Array,
-) -> Descent:
-    """Descend from z and, while the cost is `rough`, again from wherever a probe along an entry promises better."""
+    job: Job,
+    descend: Callable[[Held[Array], Flags], Held[Descent]],
+    blank: Held[Evaluate],
+    z: Held[Array],
+    space: Held[Space],
+    entries: tuple[int, ...],
+    rough: Flags,
+    pooled: bool,
+) -> Held[Descent]:
+    """Descend from z and, where the cost is `rough`, again from wherever a probe along an entry promises better."""
+    lanes = job.lanes
 
-    def attempt(state: tuple) -> tuple:
-        turn, idle, start, promising, best = state
-        trial = descend(start, promising, best.postponed)
-        better = (turn == 0) | ((trial.point.value < best.point.value - 1e-6) & (trial.converged | ~best.converged))
-        shift = trial.point.z - best.point.z
-        far = jnp.sum(shift * matmul(best.point.curvature, shift)) > (_SPACING * _PROBES / 4) ** 2
-        idle = jnp.where(better & (far | (turn == 0)), 0, idle + 1)
-        best = better_of(better, trial, best)
-        going = rough & ~best.postponed & (idle < len(entries)) & (turn < _ROUNDS * len(entries))
-        start, promising = _probe(evaluate, best.point, box, jnp.asarray(entries)[turn % len(entries)], going)
-        return jnp.where(going, turn + 1, -1), idle, start, promising, best
+    def one_round(_: Any, carry: tuple, running: Flags) -> tuple[tuple, Flags]:
+        state, z, promising = carry
+        trial = descend(z, promising)
+        state, flag = lanes.update(_keep_better, (state,), trial, rough, where=running, entries=len(entries))
+        going = lanes.read(flag)
+        z, flag = lanes.call(_next_start, job.problem, space, state, going, where=going, entries=entries, pooled=pooled)
+        return (state, z, lanes.read(flag)), going
 
-    state = (jnp.array(0), jnp.array(0), z, jnp.array(True), blank(evaluate, z))
-    return lax.while_loop(lambda state: state[0] >= 0, attempt, varying(state, rough))[-1]
+    enabled = job.enabled(pooled)
+    (state, *_), _ = lanes.repeat(one_round, (lanes.call(_unsettled, blank, z), z, enabled), enabled)
+    return lanes.view(_best_of, state)
+
+
+def _unsettled(blank: Evaluate, z: Array) -> _Settling:
+    return _Settling(Descent.at(blank(z), -1, False), jnp.int32(0), jnp.int32(0))
+
+
+def _best_of(state: _Settling) -> Descent:
+    return state.best
+
+
+def _keep_better(state: _Settling, trial: Descent, rough: Array, *, entries: int) -> tuple[_Settling, Array]:
+    """Also returns whether to probe again."""
+    best, is_first = state.best, state.turns == 0
+    lower = trial.point.value < best.point.value - _LOWER
+    better = is_first | (lower & (trial.converged | ~best.converged))
+    shift = trial.point.z - best.point.z
+    far = jnp.sum(shift * matmul(best.point.curvature, shift)) > (_SPACING * _PROBES / 4) ** 2
+    idle = jnp.where(better & (far | is_first), 0, state.idle + 1)
+    going = rough & (idle < entries) & (state.turns < _ROUNDS * entries)
+    return _Settling(select(better, trial, best), state.turns + 1, idle), going
+
+
+def _next_start(
+    problem: Problem, space: Space, state: _Settling, enabled: Array, *, entries: tuple[int, ...], pooled: bool
+) -> tuple[Array, Array]:
+    own, pool = evaluator(problem, space), Pool.of(problem, pooled)
+    entry = jnp.array(entries)[(state.turns - 1) % len(entries)]
+    return _probe(lambda z: pool.total(own(z)), state.best.point, space.box, entry, enabled)
 
 
 def _probe(evaluate: Evaluate, point: Point, box: Box, entry: Array, enabled: Array) -> tuple[Array, Array]:

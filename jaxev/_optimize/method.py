@@ -1,20 +1,23 @@
 """How a fit is carried out, beyond what its model says."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import optax
 
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
-from jaxev._optimize.pool import Pool
+from jaxev._objective.pool import Pool
+
+if TYPE_CHECKING:
+    import optax
 
 
 @dataclass(frozen=True)
 class Method:
-    optimizer: optax.GradientTransformation | None = None
-    shared: tuple[str, ...] = ()
-    """The parameters common to the lanes of a `vmap` over `lanes.AXIS`."""
+    optimizer: "optax.GradientTransformation | None" = None
+    shared: tuple[int, ...] = ()
+    """The entries that are common to the data sets."""
     held: tuple[int, ...] = ()
     """The entries that stay at their starts."""
     unpenalised: bool = False
@@ -22,8 +25,10 @@ class Method:
 
 
 def shared_entries(model: BoundModel, method: Method) -> np.ndarray:
-    return model.layout.mask(lambda parameter: parameter.name in method.shared)
+    shared = np.zeros(model.layout.size, bool)
+    shared[list(method.shared)] = True
+    return shared
 
 
 def pool_of(problem: Problem, method: Method) -> Pool:
-    return Pool(problem.valid if method.shared else None)
+    return Pool.of(problem, bool(method.shared))

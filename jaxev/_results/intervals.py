@@ -61,7 +61,7 @@ def _satterthwaite(data: Data, estimate: Estimate) -> np.ndarray:
         data = data.runnable(with_arrays=True).with_own(state=(squares, covariance, estimate.theta, shifts))
         chunk = lanes(model, data.binding.rows, max(data.total, 2), fewest=2)
         # `together` keeps it in this process, since the others of `jax.distributed` may not ask for intervals.
-        return Stage(_dof_of_one, data, None, data.origins.kept, chunk, together=True).run(data)
+        return Stage(_dof_of_one, data, None, data.origins.kept, chunk).run(data)
 
 
 def _dof_of_one(problem: Problem, arrays: Arrays, _: None, kept: frozenset[int]) -> Array:

@@ -13,7 +13,8 @@ from jaxev._model.functions import for_points
 from jaxev._model.reader import Inputs, count_rows
 from jaxev._model.tables import as_table, matched
 from jaxev._model.term import whole
-from jaxev._runtime.batches import chunk_size, map_batch
+from jaxev._runtime.batches import map_batch
+from jaxev._runtime.hardware import chunk_size
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.precision import as_dtype
 from jaxev._uncertainty.estimate import Estimate

@@ -1,6 +1,7 @@
 """Float64 whatever JAX's flag says, unless the caller asks for less."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +14,17 @@ _ADVICE = (
     "jaxev computes in float64, but it is being traced (by jit, grad or vmap) with JAX's 64-bit mode off. "
     'Add `jax.config.update("jax_enable_x64", True)` at the start of the program, or pass dtype=jnp.float32.'
 )
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """What jaxev's arithmetic is traced under, whatever the caller has set. A GPU would round float32 products."""
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
 
 
 def is_traced(tree: Any) -> bool:
@@ -43,7 +55,7 @@ def in_precision(compute: Callable[[np.dtype], T], arguments: Any, dtype: Any) -
     if too_narrow and is_traced(arguments):
         raise TypeError(_ADVICE)
     wide = too_narrow or jax.dtypes.canonicalize_dtype(float) == np.float64
-    with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(wide), own_settings():
         result = compute(dtype)
     if not is_traced(result):
         return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)

@@ -45,6 +45,10 @@ class Family:
         """Which of a slot's columns have fixed coefficients."""
         return model.known[self.columns(model)[0]]
 
+    def can_split(self, model: BoundModel) -> bool:
+        """A pair can mimic a doublet only if it has some freedom besides its positions."""
+        return bool(self.each and 1 < self.slots < model.layout.basis.sum())
+
     def candidate(
         self, model: BoundModel, inputs: tuple, like: Array, values: Values, slot: Array | int, point: Array
     ) -> Array:
@@ -69,6 +73,14 @@ def families(model: BoundModel) -> tuple[Family, ...]:
     """In the order of their first scan."""
     shapes = tuple((block.count, block.width) for block in model.blocks)
     return _families(model.layout, shapes) if model.has_few_slopes else ()
+
+
+def unplaced(model: BoundModel) -> np.ndarray:
+    """The columns that the search has to place."""
+    columns = np.zeros(model.size, bool)
+    for family in families(model):
+        columns[family.columns(model)] = True
+    return columns
 
 
 @lru_cache(maxsize=64)

@@ -1,119 +1,175 @@
 """From within a basin to its optimum, on the model's own cost."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxev._linalg.small import epsilon
+from jaxev._model.bound import BoundModel
 from jaxev._model.criterion import LeastSquares
 from jaxev._model.problem import Problem
-from jaxev._objective.evaluator import evaluator
+from jaxev._objective.job import Job
+from jaxev._objective.point import Trial
+from jaxev._objective.routes import Evaluate, objective_of
 from jaxev._objective.space import Box, Space
-from jaxev._optimize.descent import Descent, blank, descend
+from jaxev._optimize.descent import Descent, Rules, descend
 from jaxev._optimize.kinks import settle
-from jaxev._optimize.lanes import Allowance, remaining
-from jaxev._optimize.method import Method, pool_of, shared_entries
-from jaxev._optimize.pool import descend_together
+from jaxev._optimize.method import Method, shared_entries
+from jaxev._optimize.shared import descend_together
+from jaxev._runtime.lanes import TRACED, Flags, Held
 from jaxev._search.families import families
-from jaxev._search.grid import Grid
+
+_TOLERANCE, _ROUNDINGS = 2e-7, 1e3
+"""In standard errors; but not below this many times the precision."""
+
+_OPTAX_TOLERANCE, _GRADIENT_TOLERANCE = 1e-4, 1e-3
+"""For the user's optimiser; and on the gradient's length, where there is no curvature."""
+
+_ROUGH_TOLERANCE = 3e-3
+"""At a kink convergence is slow, and this is within a thousandth of a nat."""
 
 _FIRST_PIVOT = 0.03
 _ROUNDS = 4
 
-_ROUGH_TOLERANCE = 3e-3
-"""In standard errors. At a kink convergence is slow, and this is within a thousandth of a nat."""
+
+class Start(NamedTuple):
+    space: Held[Space]
+    z: Held[Array]
+    active: Held[Array]
+    """Which columns have been placed."""
 
 
-def finish(
-    problem: Problem,
-    space: Space,
-    z: Array,
-    grids: tuple[Grid, ...],
-    max_steps: Any,
-    method: Method,
-    allowance: Allowance,
-    postponed: Array,
-) -> Descent:
-    """Descend on the model's own cost."""
-    model, shared, pool = problem.model, shared_entries(problem.model, method), pool_of(problem, method)
-    evaluate = jax.jit(evaluator(problem, space))
-    if not len(z):
-        return Descent.at(evaluate(z), steps=0, converged=True)
-    tolerance = max(2e-7, 1e3 * epsilon(z)) if method.optimizer is None else 1e-4
-    poles = model.has_poles and not any(model.g_blocks)
-    options = {
-        "tolerance": tolerance if model.has_curvature else 1e-3,
-        "max_steps": max_steps,
-        "optimizer": method.optimizer,
-        "by_digits": bool(model.layout.basis.all() and model.has_curvature and not shared.any()),
-        "approach": model.layout.basis if poles else None,
-    }
-    run: Callable = partial(descend_together, shared=shared, pool=pool) if shared.any() else descend
-    valid = pool.enabled(problem.valid)
+def finish(job: Job, start: Start, rough: Flags | None, max_steps: Any, method: Method) -> Held[Descent]:
+    """`rough` says where the columns have kinks, if anywhere."""
+    lanes, model = job.lanes, job.model
+    if not model.layout.size:
+        trial = objective_of(job, start.space, start.active).at(start.z, lanes.everywhere, lanes.everywhere)
+        return lanes.view(_without_parameters, trial)
+    if lanes is not TRACED and (method.optimizer is not None or not model.has_curvature):
+        return lanes.call(_finish_in_one_kernel, job.problem, start, rough, max_steps, method=method)
 
-    def descend_from(z: Array, enabled: Any, late: Array, box: Box = space.box) -> Descent:
-        late |= postponed
-        left = remaining(allowance, late)
-        found = run(evaluate, z, box, enabled=valid & enabled & ~late, allowance=left, **options)
-        return found._replace(postponed=found.postponed | late)
+    shared = shared_entries(model, method)
+    partly_shared = shared.any() and not shared.all()
+    rough = None if partly_shared else rough
+    tolerance = lanes.view(_tolerance, job.outline, rough, by_optax=method.optimizer is not None)
+    objective = objective_of(job, start.space, start.active, pooled=bool(shared.all()))
+    rules, enabled = _rules(model, method), job.enabled(bool(method.shared))
 
-    def whole_descent(z: Array, enabled: Any, late: Array) -> Descent:
-        """A covariance's pivots are first kept well above zero, where the columns of L under them can still turn."""
-        if not model.layout.matrices.any():
-            return descend_from(z, enabled, late)
-        raised = jnp.where(model.layout.matrices & (space.box.lower > 0), _FIRST_PIVOT, space.box.lower)
+    def descend_within(z: Held[Array], box: Held[Box], where: Flags) -> Held[Descent]:
+        if partly_shared:
+            return descend_together(job, objective, z, box, tolerance, max_steps, rules, tuple(shared.tolist()))
+        return descend(objective, z, box, tolerance, max_steps, rules, where)
 
-        def stage(turn: Array, last: Descent) -> Descent:
-            box = space.box._replace(lower=jnp.where(turn == 0, raised, space.box.lower))
-            return descend_from(last.point.z, enabled, last.postponed, box)
+    def descend_from(z: Held[Array], where: Flags) -> Held[Descent]:
+        if model.layout.matrices.any():
+            return _with_raised_pivots(job, descend_within, objective.blank, z, start.space, where)
+        return descend_within(z, lanes.view(_box_of, start.space), where)
 
-        return lax.fori_loop(0, 2, stage, blank(evaluate, z)._replace(postponed=late))
-
-    kinks = [grid.rough for grid in grids if grid.rough is not None]
-    if not kinks or (shared.any() and not shared.all()):
-        result = whole_descent(z, True, postponed)
-    else:
-        rough = valid & jnp.any(jnp.array(kinks))
-        options["tolerance"] = jnp.where(rough, _ROUGH_TOLERANCE, tolerance).astype(z.dtype)
-        entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
-        result = settle(whole_descent, lambda z: pool.total(evaluate(z)), z, space.box, entries, rough)
-    return result._replace(resolved=jnp.all(jnp.array([grid.resolved for grid in grids], bool)))
+    if rough is None:
+        return descend_from(start.z, enabled)
+    entries = np.unique(np.concatenate([family.entries(model.layout).ravel() for family in families(model)]))
+    searched = tuple(entries.tolist())
+    return settle(job, descend_from, objective.blank, start.z, start.space, searched, rough, bool(method.shared))
 
 
-def without_flat_log_det(problem: Problem) -> Problem:
-    return problem._replace(model=problem.model.replace(criterion=LeastSquares()))
+def _rules(model: BoundModel, method: Method) -> Rules:
+    has_poles = model.has_poles and not any(model.g_blocks)
+    return Rules(
+        method.optimizer,
+        by_digits=bool(model.layout.basis.all() and model.has_curvature and not method.shared),
+        approach=tuple(model.layout.basis.tolist()) if has_poles else None,
+    )
 
 
-def alternate(
-    problem: Problem, space: Space, z: Array, grids: tuple[Grid, ...], max_steps: Any, method: Method
-) -> Descent:
+def _tolerance(outline: Problem, rough: Array | None, *, by_optax: bool) -> Any:
+    tolerance = _OPTAX_TOLERANCE if by_optax else max(_TOLERANCE, _ROUNDINGS * epsilon(outline.y))
+    tolerance = tolerance if outline.model.has_curvature else _GRADIENT_TOLERANCE
+    return tolerance if rough is None else jnp.where(rough, _ROUGH_TOLERANCE, tolerance)
+
+
+def _box_of(space: Space) -> Box:
+    return space.box
+
+
+def _without_parameters(trial: Trial) -> Descent:
+    return Descent.at(trial.point, steps=0, converged=True)
+
+
+def _finish_in_one_kernel(problem: Problem, start: Start, rough: Any, max_steps: Array, *, method: Method) -> Descent:
+    """A line search calls the cost from within a step, and a first-order method takes thousands of cheap steps."""
+    return finish(Job.traced(problem, pooled=bool(method.shared)), start, rough, max_steps, method)
+
+
+def _in_rounds(job: Job, rounds: int, one_round: Callable, blank: Held[Evaluate], z: Held[Array]) -> Held[Descent]:
+    """`one_round(turn, last)`, each from the last one's descent; the first from a blank one at z."""
+    lanes = job.lanes
+
+    def body(turn: Any, last: Held[Descent], running: Flags) -> tuple[Held[Descent], Flags]:
+        return one_round(turn, last), running & (turn + 1 < rounds)
+
+    return lanes.repeat(body, lanes.call(_blank_descent, blank, z), lanes.everywhere)[0]
+
+
+def _blank_descent(blank: Evaluate, z: Array) -> Descent:
+    return Descent.at(blank(z), -1, False)
+
+
+def _with_raised_pivots(
+    job: Job, descend_within: Callable, blank: Held[Evaluate], z: Held[Array], space: Held[Space], where: Flags
+) -> Held[Descent]:
+    """A covariance's pivots are first kept well above zero, where the columns of L under them can still turn."""
+
+    def one_round(turn: Any, last: Held[Descent]) -> Held[Descent]:
+        return descend_within(*job.lanes.call(_raised_at_first, job.outline, space, last, turn), where)
+
+    return _in_rounds(job, 2, one_round, blank, z)
+
+
+def _raised_at_first(outline: Problem, space: Space, last: Descent, turn: Array) -> tuple[Array, Box]:
+    raised = outline.model.layout.matrices & (space.box.lower > 0) & (turn == 0)
+    return last.point.z, space.box._replace(lower=jnp.where(raised, _FIRST_PIVOT, space.box.lower))
+
+
+def without_flat_log_det(model: BoundModel) -> BoundModel:
+    return model.replace(criterion=LeastSquares())
+
+
+def alternate(job: Job, start: Start, rough: Flags | None, max_steps: Any, method: Method) -> Held[Descent]:
     """Tune the basis parameters without the flat columns' determinant, and the rest with it, in turn.
 
     The two sets are orthogonal in the information, so a few rounds suffice, as in iterated generalised least squares.
     """
-    basis = problem.model.layout.basis
-    plain = without_flat_log_det(problem)
+    lanes, plain = job.lanes, job.with_model(without_flat_log_det)
+    if job.model.layout.basis.all():
+        return finish(plain, start, rough, max_steps, method)
 
-    def tune(problem: Problem, held: np.ndarray, z: Array, grids: tuple[Grid, ...], steps: Any) -> Descent:
-        part = space.replace(box=space.box.holding(held, z))
-        return finish(problem, part, z, grids, steps, method, None, jnp.array(False))
+    def holding(last: Held[Descent], *, basis: bool) -> Start:
+        return Start(*lanes.call(_holding, job.outline, start.space, last, basis=basis), start.active)
 
-    if basis.all():
-        return tune(plain, ~basis, z, grids, max_steps)
+    def one_round(turn: Any, last: Held[Descent]) -> Held[Descent]:
+        rest = finish(job, holding(last, basis=True), None, lanes.view(_none_at_first, max_steps, turn), method)
+        found = finish(plain, holding(rest, basis=False), rough, max_steps, method)
+        return lanes.call(_each_in_its_own_cost, job.outline, found, rest)
 
-    def both(turn: Array, last: Descent) -> Descent:
-        rest = tune(problem, basis, last.point.z, (), jnp.where(turn == 0, 0, max_steps))
-        found = tune(plain, ~basis, rest.point.z, grids, max_steps)
-        # Each set must be stationary in its own cost.
-        return found._replace(
-            point=found.point._replace(gradient=jnp.where(basis, found.point.gradient, rest.point.gradient)),
-            gradients=jnp.where(basis, found.gradients, rest.gradients),
-            converged=found.converged & rest.converged,
-        )
+    return _in_rounds(job, _ROUNDS, one_round, objective_of(job, start.space, start.active).blank, start.z)
 
-    return lax.fori_loop(0, _ROUNDS, both, blank(evaluator(plain, space), z))
+
+def _holding(outline: Problem, space: Space, last: Descent, *, basis: bool) -> tuple[Space, Array]:
+    return space.holding(outline.model.layout.basis == basis, last.point.z), last.point.z
+
+
+def _none_at_first(max_steps: Array, turn: Array) -> Array:
+    return jnp.where(turn == 0, 0, max_steps)
+
+
+def _each_in_its_own_cost(outline: Problem, of_basis: Descent, of_rest: Descent) -> Descent:
+    """Each set must be stationary in its own cost."""
+    basis = outline.model.layout.basis
+    return of_basis._replace(
+        point=of_basis.point._replace(gradient=jnp.where(basis, of_basis.point.gradient, of_rest.point.gradient)),
+        gradients=jnp.where(basis, of_basis.gradients, of_rest.gradients),
+        converged=of_basis.converged & of_rest.converged,
+    )

@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev._linalg.projection import project
-from jaxev._linalg.small import diagonal
+from jaxev._linalg.elimination import eliminate
+from jaxev._linalg.small import diagonal, matmul, once
+from jaxev._linalg.vectors import mixed, stacked_products
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
-from jaxev._model.reader import Inputs
+from jaxev._runtime.lanes import Flags, Held, Lanes
+from jaxev._search.axes import from_axis, neutral, to_axis
 from jaxev._search.families import Family, families
 
 ANGLE = 0.4
@@ -25,6 +27,13 @@ BLOCK = 64
 """Candidates scored at once."""
 
 _BINS, _PILOTS, _ROUNDS = 32, 128, 6
+_PILOT_POINTS = 2**20
+"""How many values of a column are held at once."""
+_FEWEST_CELLS = 4
+_BEND_STEP = 0.02
+"""In radians."""
+_KINK_BEND, _STEP_BEND = 1e-4, 0.5
+"""The squared relative gaps between a chord and the tangent that show kinks, and steps."""
 _MOST = {1: 2**22, 2: 2**20}
 _MOST_IN_MANY_DIMENSIONS = 2**16
 
@@ -38,7 +47,7 @@ class Grid(NamedTuple):
     """How many: a multiple of BLOCK."""
     resolved: Array
     rough: Any
-    """Whether the columns have kinks or steps in these parameters; None if they are known not to."""
+    """Whether the columns have kinks or steps in these parameters."""
 
     def place(self, unit: Array) -> Array:
         """From the unit cube, in which candidates are even, to the values or their logarithms."""
@@ -71,84 +80,138 @@ def lattice(index: Any, count: Any, dimensions: int) -> Any:
     return first * (index[:, None] + 0.5) / count + ~first * ((0.5 + index[:, None] * steps) % 1)
 
 
-def from_axis(placed: Array, logs: np.ndarray) -> Array:
-    return jnp.where(logs, jnp.exp(jnp.where(logs, placed, 0)), placed) if logs.any() else placed
+class Survey(NamedTuple):
+    grids: tuple[Held[Grid], ...]
+    """One for each family."""
+    rough: Flags | None
+    """Where the columns have kinks or steps in the searched parameters; None if that is known to be nowhere."""
 
 
-def to_axis(natural: Array, logs: np.ndarray) -> Array:
-    return jnp.where(logs, jnp.log(natural), natural) if logs.any() else natural
+class _Pilots(NamedTuple):
+    """What the columns do at points that are spread over a grid."""
+
+    products: Array
+    """For each point, the inner products of [the slot's columns | their derivatives in each dimension]."""
+    bends: Array
+    """How far the columns bend over a short step."""
+    rows: Array
 
 
-def survey(model: BoundModel, inputs: Inputs, start: Array, like: Array) -> tuple[Grid, ...]:
-    """A grid for each family. It depends on x but not on y, of which `like` gives the length, the type and the gaps."""
-    problem = Problem.of(model, inputs, like, None).thinned()
-    return tuple(_survey(family, problem, start) for family in families(model))
+def survey(lanes: Lanes, model: BoundModel, problem: Problem, outline: BoundModel, given: Array) -> Survey:
+    """`problem`, the model's `outline` and the `given` starts are held values. Of y only the gaps matter."""
+    grids, rough = [], ~lanes.everywhere & lanes.everywhere
+    for family in range(len(families(model))):
+
+        def refine(turn: Any, state: tuple, running: Flags, family: int = family) -> tuple[tuple, Flags]:
+            grid, rough = state
+            pilots = lanes.call(_measure, problem, given, grid, where=running, family=family)
+            grid, flags = lanes.update(_refine, (grid,), outline, pilots, where=running, family=family)
+            uneven, bent = lanes.read(flags)
+            return (grid, (rough & ~running) | bent), uneven & (turn + 1 < _ROUNDS)
+
+        first = lanes.call(_even_grid, outline, family=family)
+        (grid, bent), _ = lanes.repeat(refine, (first, rough & ~rough), lanes.everywhere)
+        grids.append(grid)
+        rough = rough | bent
+    return Survey(tuple(grids), rough if grids and lanes.anywhere(rough) else None)
 
 
-def _survey(family: Family, problem: Problem, start: Array) -> Grid:
+def _bounds(model: BoundModel, family: Family) -> tuple[Array, Array]:
+    entries = family.entries(model.layout)
+    logs = model.layout.logs[entries[0]]
+    return to_axis(jnp.min(model.low[entries], 0), logs), to_axis(jnp.max(model.high[entries], 0), logs)
+
+
+def _even_grid(model: BoundModel, *, family: int) -> Grid:
+    low, high = _bounds(model, families(model)[family])
+    edges = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _BINS + 1, dtype=low.dtype)
+    return Grid(edges, jnp.ones_like(low), jnp.zeros((), jnp.int32), jnp.array(True), jnp.array(False))
+
+
+def _pilots(grid: Grid) -> tuple[np.ndarray, np.ndarray, Array]:
+    """Places in the unit cube, with one more dimension; the bin of each; and its width, stretched to the cube's."""
+    dimensions = len(grid.edges)
+    pilots = lattice(np.arange(_PILOTS, dtype=grid.edges.dtype), _PILOTS, dimensions + 1)
+    bins = (pilots[:, :-1] * _BINS).astype(int)
+    return pilots, bins, jnp.diff(grid.edges)[np.arange(dimensions), bins] * _BINS
+
+
+def _measure(problem: Problem, given: Array, grid: Grid, *, family: int) -> _Pilots:
+    problem = problem.thinned()
     model, layout, like = problem.model, problem.model.layout, problem.y
-    entries = family.entries(layout)
-    logs, dimensions = layout.logs[entries[0]], entries.shape[1]
-    low, high = to_axis(jnp.min(model.low[entries], 0), logs), to_axis(jnp.max(model.high[entries], 0), logs)
-    pilots = lattice(np.arange(_PILOTS, dtype=like.dtype), _PILOTS, dimensions + 1)
-    units = pilots[:, :-1]
-    member = (units[..., None] * _BINS).astype(int) == np.arange(_BINS)
-    known = family.known(model).all()
+    members, start, dimensions = families(model)[family], neutral(model, given), len(grid.edges)
+    logs = layout.logs[members.entries(layout)[0]]
 
     def columns(placed: Array, share: Array) -> Array:
         # Searched parameters of other families, such as a tied width, range over their bounds too.
         ends = to_axis(model.low, layout.logs), to_axis(model.high, layout.logs)
         roaming = from_axis(ends[0] + share * (ends[1] - ends[0]), layout.logs)
         values = model.values(jnp.where(layout.basis & ~layout.started, roaming, start))
-        candidate = family.candidate(model, problem.inputs.terms, like, values, 0, from_axis(placed, logs))
+        candidate = members.candidate(model, problem.inputs.terms, like, values, 0, from_axis(placed, logs))
         return jnp.where(problem.present, candidate, 0)
 
-    def measure(pilot: tuple[Array, ...]) -> tuple[Array, Array, Array]:
-        """The squared speeds of the columns, their squared lengths, and how far they bend over a short step."""
+    def at(pilot: tuple[Array, ...]) -> tuple[Array, Array]:
         placed, share, widths = pilot
         here, along = jax.linearize(lambda p: columns(p, share), placed)
         slopes = jax.vmap(along)(jnp.eye(dimensions, dtype=like.dtype))
-        lengths, rows = jnp.sum(here**2, axis=1), [slopes.reshape(-1, len(like))]
-        turning = jnp.sum(rows[0] ** 2, axis=1) if known else diagonal(project([here], rows).products)
-        step = 0.02 / jnp.sqrt(jnp.sum(slopes**2, axis=(1, 2)) / jnp.sum(lengths) + (10 / widths) ** 2) / dimensions
+        stacked = once(jnp.concatenate([here, slopes.reshape(-1, len(like))]))
+        products = stacked_products(stacked, stacked)
+        squares = diagonal(products).reshape(dimensions + 1, -1).sum(axis=1)
+        step = once(_BEND_STEP / jnp.sqrt(squares[1:] / squares[0] + (10 / widths) ** 2) / dimensions)
         chord = columns(placed + step, share) - columns(placed - step, share)
-        bend = jnp.sum((chord - 2 * jnp.sum(step[:, None, None] * slopes, axis=0)) ** 2) / jnp.sum(chord**2)
-        return turning.reshape(dimensions, -1), lengths, bend
+        tangent = 2 * mixed(step, stacked[len(here) :].reshape(dimensions, -1))
+        sides = once(jnp.stack([chord.ravel(), chord.ravel() - tangent]))
+        lengths = jnp.sum(sides**2, axis=1)
+        return products, lengths[1] / lengths[0]
 
-    def refine(state: tuple[Array, Grid]) -> tuple[Array, Grid]:
-        rounds, grid = state
-        widths = jnp.sum(member * jnp.diff(grid.edges), axis=-1) * _BINS
-        batch = 2 ** int(np.log2(max(1, min(_PILOTS, 2**20 // len(like)))))
-        speeds, lengths, bends = lax.map(measure, (grid.place(units), pilots[:, -1], widths), batch_size=batch)
-        if known:
-            lengths = jnp.maximum(lengths, jnp.nanmean(lengths, axis=0) / 100)
-        speeds = jnp.sqrt(jnp.mean(jnp.nan_to_num(speeds / lengths[:, None], posinf=0), axis=-1))
-        # The floor keeps an even cover where the derivative says nothing.
-        cells = jnp.hypot(speeds * widths / ANGLE, 4 * widths / (high - low))
-        density = jnp.prod(cells, axis=1)
-        mass = jnp.sum(member * density[:, None, None], axis=0) / jnp.maximum(member.sum(axis=0), 1)
-        # A step has no derivative to measure, so it gets several candidates for each point.
-        bend = jnp.nanmean(bends)
-        needed = jnp.mean(density) * (1 if dimensions == 1 else 1.5)
-        needed = jnp.maximum(needed, jnp.where(bend > 0.5, len(like) * 4.0**dimensions, 0))
-        most = _MOST.get(dimensions, _MOST_IN_MANY_DIMENSIONS)
-        count = BLOCK * jnp.ceil(jnp.minimum(needed, most) / BLOCK).astype(jnp.int32)
-        resolved = (needed <= most) | (dimensions not in _MOST)
-        cells = jnp.mean(cells, axis=0) * (jnp.clip(count, max=needed) / jnp.mean(density)) ** (1 / dimensions)
-        even = jnp.max(mass) < 2 * jnp.mean(density)
-        edges = jax.vmap(_equalise)(grid.edges, mass)
-        return jnp.where(even, _ROUNDS, rounds + 1), Grid(edges, cells, count, resolved, bend > 1e-4)
+    pilots, _, widths = _pilots(grid)
+    points = once((grid.place(pilots[:, :-1]), pilots[:, -1], widths))
+    batch = 2 ** int(np.log2(max(1, min(_PILOTS, _PILOT_POINTS // len(like)))))
+    found = jax.vmap(at)(points) if batch == _PILOTS else lax.map(at, points, batch_size=batch)
+    return _Pilots(*found, jnp.array(len(like), like.dtype))
 
-    edges = low[:, None] + (high - low)[:, None] * jnp.linspace(0, 1, _BINS + 1, dtype=like.dtype)
-    grid = Grid(edges, jnp.ones_like(low), jnp.zeros((), jnp.int32), jnp.array(True), jnp.array(False))
-    return lax.while_loop(lambda state: state[0] < _ROUNDS, refine, (jnp.array(0), grid))[1]
+
+def _speeds(products: Array, width: int, known: bool) -> Array:
+    """The angle through which the columns turn per unit of each dimension; or, if `known`, their relative change."""
+    squares = jax.vmap(diagonal)(products)
+    lengths, turning = squares[:, :width], squares[:, width:]
+    if known:
+        lengths = jnp.maximum(lengths, jnp.nanmean(lengths, axis=0) / 100)
+    else:
+        turning = jnp.maximum(jax.vmap(lambda table: diagonal(eliminate(table, width)))(products)[:, width:], 0)
+    ratios = turning.reshape(len(products), -1, width) / lengths[:, None]
+    return once(jnp.sqrt(jnp.mean(jnp.nan_to_num(ratios, posinf=0), axis=-1)))
+
+
+def _refine(grid: Grid, model: BoundModel, found: _Pilots, *, family: int) -> tuple[Grid, list[Array]]:
+    """The grid with its edges moved to equal angles; whether it was still uneven; and whether the columns are rough."""
+    members, dimensions = families(model)[family], len(grid.edges)
+    (low, high), known = _bounds(model, members), members.known(model)
+    _, bins, widths = _pilots(grid)
+    # The floor keeps an even cover where the derivative says nothing.
+    speeds = _speeds(found.products, len(known), known.all())
+    cells = once(jnp.hypot(speeds * widths / ANGLE, _FEWEST_CELLS * widths / (high - low)))
+    density = jnp.prod(cells, axis=1)
+    member = bins[..., None] == np.arange(_BINS)
+    mass = jnp.tensordot(density, (member / np.maximum(member.sum(axis=0), 1)).astype(density.dtype), 1)
+    # A step has no derivative to measure, so it gets several candidates for each point.
+    bend = jnp.nanmean(found.bends)
+    needed = jnp.mean(density) * (1 if dimensions == 1 else 1.5)
+    needed = jnp.maximum(needed, jnp.where(bend > _STEP_BEND, found.rows * 4.0**dimensions, 0))
+    most = _MOST.get(dimensions, _MOST_IN_MANY_DIMENSIONS)
+    count = BLOCK * jnp.ceil(jnp.minimum(needed, most) / BLOCK).astype(jnp.int32)
+    resolved = (needed <= most) | (dimensions not in _MOST)
+    cells = jnp.mean(cells, axis=0) * (jnp.clip(count, max=needed) / jnp.mean(density)) ** (1 / dimensions)
+    even = jnp.max(mass) < 2 * jnp.mean(density)
+    edges, rough = jax.vmap(_equalise)(grid.edges, mass), bend > _KINK_BEND
+    return Grid(edges, cells, count, resolved, rough), [~even, rough]
 
 
 def _equalise(edges: Array, mass: Array) -> Array:
     """New edges with equal mass between them."""
     padded = jnp.pad(mass, 1, mode="edge")
     mass = (padded[:-2] + 2 * mass + padded[2:]) / 4 + 0.02 * jnp.mean(mass)
-    ends = jnp.cumsum(mass) / jnp.sum(mass)
-    targets = jnp.linspace(0, 1, _BINS + 1, dtype=edges.dtype)[:, None]
+    ends = matmul(np.tri(_BINS, dtype=mass.dtype), mass) / jnp.sum(mass)
+    targets = np.linspace(0, 1, _BINS + 1, dtype=edges.dtype)[:, None]
     shares = jnp.clip(1 - (ends - targets) * (jnp.sum(mass) / mass), 0, 1)
     return edges[0] + jnp.sum(shares * jnp.diff(edges), axis=1)

@@ -7,17 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxev._linalg.small import once
 from jaxev._model.problem import Problem
+from jaxev._objective.pool import Pool
+from jaxev._objective.projected import Basin
 from jaxev._objective.space import Space
-from jaxev._optimize.pool import Pool
 from jaxev._search.families import Family
 from jaxev._search.grid import ANGLE, Grid, from_axis, to_axis
-from jaxev._search.scan import KEPT, apart, fit_rest, scan
-from jaxev._search.split import can_split, split
+from jaxev._search.scan import KEPT, Others, Scanned, apart
+from jaxev._search.split import opponent
 
 TRIES = KEPT + 1
-_NOTED = 12
-"""How far above the best, in nats, an optimum still matters to an integral."""
+
+_MARGIN, _NOTED = 1, 12
+"""How far above the best, in nats, an optimum is still worth a descent; and still matters to an integral."""
 
 
 class Placement(NamedTuple):
@@ -26,7 +29,7 @@ class Placement(NamedTuple):
     z: Array
     active: Array
     """Which columns have been placed."""
-    theta: Array
+    basin: Basin
     value: Array
     merged: Array
     """Whether components have run into each other, which is seldom the global optimum."""
@@ -38,55 +41,57 @@ class Moves(NamedTuple):
     z: Array
     hopes: Array
     """The lowest cost that each might reach."""
-    strengths: Array
-    """Each one's merit in the scan, over the best."""
-    columns: Array
-    binned: Array
-    """The scan's gains along the first dimension."""
 
 
 def propose(
-    family: Family, grid: Grid, problem: Problem, space: Space, pool: Pool, bins: int, state: Placement, slot: Array
-) -> Moves:
-    """The best candidates of a scan, and a split if that may help."""
-    model = problem.model
+    family: Family,
+    grid: Grid,
+    outline: Problem,
+    space: Space,
+    pool: Pool,
+    state: Placement,
+    columns: Array,
+    others: Others,
+    scanned: Scanned,
+) -> tuple[Moves, Array, Array]:
+    """The best candidates of a scan for the slot with these columns; and each one's merit, over the best.
+
+    Also returns whether the slot cancels against another. The first move is then left for the split of the two.
+    """
+    model, natural, (units, _, merits) = outline.model, others.natural, scanned.shortlist
     entries = family.entries(model.layout)
     logs = model.layout.logs[entries[0]]
-    chosen = jnp.asarray(np.eye(model.layout.size, dtype=state.z.dtype)[entries])[slot]
-    columns = jnp.asarray(np.eye(model.size, dtype=bool)[family.columns(model)].any(axis=1))[slot]
-    natural = space.natural(state.z)
-    values = model.values(natural)
-    rest = fit_rest(problem, values, state.active & ~columns, state.theta)
-    variance = problem.variance(rest.rss, values)
-    (units, gains, merits), binned = scan(
-        family, grid, problem, values, slot, rest, lambda fall: pool.sum(fall / (2 * variance)), bins
-    )
+    chosen = jnp.asarray(np.eye(model.layout.size, dtype=natural.dtype)[entries])[others.slot]
 
-    # A candidate can be half a cell from its optimum, which costs it this share of its gain.
-    loss = min(len(logs) * ANGLE**2 / 2, 0.5)
-    share = (gains + loss * jnp.abs(gains)) / pool.sum(rest.rss / (2 * variance))
-    hopes = pool.sum(jax.vmap(lambda s: problem.basin_cost(rest.rss * jnp.maximum(1 - s, 0), values))(share))
-    hopes += pool.sum(problem.total(lambda part: part.whitening(values).log_det)) - (_NOTED if bins else 1)
     here = apart(grid, units, grid.locate(to_axis(jnp.sum(chosen * natural, axis=1), logs))) < 1
     placed = jnp.all(state.active | ~columns) & jnp.isfinite(state.value)
     skipped = (placed & (here | family.opening)) | ~(merits > -jnp.inf)
-    hopes = jnp.where(skipped, jnp.inf, jnp.where(state.merged, -jnp.inf, hopes))
+    hopes = jnp.where(skipped, jnp.inf, jnp.where(state.merged, -jnp.inf, _hopes(outline, pool, others, scanned)))
+    cancelling = jnp.array(False)
+    if family.can_split(model):
+        cancelling = placed & opponent(family, model, state.basin, others.slot)[1]
+    hopes = once(jnp.append(jnp.where(cancelling, -jnp.inf, jnp.inf), hopes).astype(natural.dtype))
 
     points = from_axis(grid.place(units), logs)
     starts = jnp.where(chosen.any(axis=0), jnp.sum(points[..., None] * chosen, axis=1), natural)
-    halves, cancelling = natural, jnp.array(False)
-    if can_split(family, problem):
-        halves, cancelling = split(family, problem.thinned(), natural, state.theta, slot)
-    starts, hopes = (
-        jnp.concatenate([halves[None], starts]),
-        jnp.append(jnp.where(placed & cancelling, -jnp.inf, jnp.inf), hopes),
-    )
-
-    # What is not worth a try goes last.
-    skipped = ~(hopes < jnp.where(placed, state.value, jnp.inf))
-    place = jnp.where(skipped, TRIES - jnp.cumsum(skipped), jnp.cumsum(~skipped) - 1)
-    order = jnp.argmax(place == jnp.arange(TRIES)[:, None], axis=1)
+    starts = space.coordinates(jnp.concatenate([natural[None], starts]))
     strengths = jnp.append(0, merits / merits[0]).astype(natural.dtype)
-    return Moves(
-        space.coordinates(starts)[order], hopes[order].astype(natural.dtype), strengths[order], columns, binned
-    )
+    order = _worthwhile_first(hopes < jnp.where(placed, state.value, jnp.inf))
+    return Moves(starts[order], hopes[order]), strengths[order], cancelling
+
+
+def _hopes(outline: Problem, pool: Pool, others: Others, scanned: Scanned) -> Array:
+    """A candidate can be half a cell from its optimum, which costs it a share of its gain."""
+    units, gains, _ = scanned.shortlist
+    values = outline.model.values(others.natural)
+    loss = min(units.shape[1] * ANGLE**2 / 2, 0.5)
+    shares = (gains + loss * jnp.abs(gains)) / pool.sum(others.rss / (2 * others.variance))
+    costs = jax.vmap(lambda share: outline.basin_cost(others.rss * jnp.maximum(1 - share, 0), values))(shares)
+    return pool.sum(costs + others.noise_log_det) - (_NOTED if len(scanned.binned) else _MARGIN)
+
+
+def _worthwhile_first(worthwhile: Array) -> Array:
+    """The order that keeps those moves in their own, and puts the rest last."""
+    so_far = np.tri(TRIES, dtype=np.int32)
+    place = jnp.where(worthwhile, jnp.sum(so_far * worthwhile, 1) - 1, TRIES - jnp.sum(so_far * ~worthwhile, 1))
+    return once(jnp.sum((place == np.arange(TRIES)[:, None]) * np.arange(TRIES), axis=1))

@@ -1,6 +1,5 @@
 """Score every candidate for one component, given the others. With x shared, this is one matrix product."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,30 +8,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev._linalg.small import UNROLLED, add, epsilon, matmul, solve_positive
-from jaxev._linalg.vectors import combine, vectors
-from jaxev._model.part import Values
+from jaxev._linalg.projection import factor_products
+from jaxev._linalg.small import add, epsilon, matmul, once, solve_positive
+from jaxev._linalg.vectors import mixed
 from jaxev._model.problem import Problem
-from jaxev._objective.projected import Slopes, masked
+from jaxev._objective.pool import Pool
+from jaxev._objective.projected import Measured, Slopes, whitened_vectors
+from jaxev._objective.space import Space
+from jaxev._runtime.hardware import ELIMINATED
 from jaxev._search.families import Family
 from jaxev._search.grid import BLOCK, Grid, from_axis, lattice
-from jaxev.kernels.marginal import BlockPrior, centred, prior_mean, regress
+from jaxev.kernels.marginal import prior_mean, under_priors
 
 KEPT = 4
 """How many distinct candidates a scan returns."""
 
-
 _SHOULDER = 0.3
+"""What is left of the merit of a candidate that lies beside a better one."""
+
+_MOST_FALL = 1.001
+"""A candidate that seems to lower the RSS by more than this share of it owes that to rounding."""
+
+_DEPENDENT_MOVE = 0.75
+"""Sets the ridge that keeps moves apart where they are dependent."""
 
 
-class Rest(NamedTuple):
-    """The fit of the other columns."""
+class Others(NamedTuple):
+    """The fit of the other columns, while one slot is scanned."""
 
-    rows: Callable[[Problem], Array]
-    """Those columns, then the residual, for the problem or a part of its rows."""
-    root: Array
-    """What makes the columns orthonormal."""
+    natural: Array
+    active: Array
+    slot: Array
+    weights: Array
+    """What turns the `whitened_vectors` into an orthonormal basis of the fit, followed by its residual."""
     rss: Array
+    variance: Array
+    noise_log_det: Array
 
 
 class Shortlist(NamedTuple):
@@ -43,29 +54,38 @@ class Shortlist(NamedTuple):
     """The gains, marked down for a candidate that may be only the shoulder of a better one."""
 
 
-def fit_rest(problem: Problem, values: Values, active: Array, theta: Array) -> Rest:
+class Scanned(NamedTuple):
+    shortlist: Shortlist
+    binned: Array
+    """The best gain in each stretch of the first dimension."""
+
+
+def regress_on_others(
+    outline: Problem, space: Space, measured: Measured, active: Array, theta: Array, slot: Array
+) -> Others:
     """The others may also move, to first order. Held still, they would favour a candidate that merges with one of
     them to mimic its derivative, over the one that splits a blend in two."""
-    model, dtype = problem.model, problem.y.dtype
-    priors, slopes = model.priors(values, dtype), Slopes.of(problem)
-    entries = slopes.of_entry[model.layout.basis & (len(active) > 1)]
+    model, natural = outline.model, space.natural(measured.z)
+    values, slopes, dtype = model.values(natural), Slopes.of(outline), natural.dtype
+    found = under_priors(measured.projection, model.priors(values, dtype), coarse=True)
 
-    def blocks(part: Problem) -> list[Array]:
-        whitening = part.whitening(values)
-        columns, y, *_ = part.system(values, whitening)
-        columns, weights = masked(columns, active), matmul(slopes.of_column, theta)
-        rows = vectors(slopes.rows(part, values, whitening, active))
-        moves = [add(weights[i] * rows[i] for i in np.flatnonzero(entry))[None] for entry in entries]
-        return [*columns, *moves, centred(columns, y, priors)[None]]
+    # How the fit moves with each basis parameter, and then y, as combinations of [derivatives of columns | y].
+    moves = slopes.of_entry[model.layout.basis & (model.size > 1)] * matmul(slopes.of_column, theta)
+    targets = jnp.pad(moves, ((0, 1), (0, 1))).at[-1, -1].set(1)
+    products = matmul(matmul(targets, found.products), targets.T)
+    second = factor_products(products * _ridge(products, _DEPENDENT_MOVE), len(moves))
+    residuals = jnp.concatenate([-matmul(targets, found.coefficients), targets], axis=1)
+    of_moves = matmul(second.inverse.T, residuals[:-1])
+    of_columns = jnp.pad(found.root.T, ((0, 0), (0, targets.shape[1])))
+    of_residual = residuals[-1] - matmul(second.inside[0], of_moves)
+    weights = jnp.concatenate([of_columns, of_moves, of_residual[None]])
+    rss = jnp.maximum(second.products[0, 0], 0)
+    return Others(natural, active, slot, weights, rss, outline.variance(rss, values), measured.noise_log_det)
 
-    *columns, y = problem.shortened(blocks)
-    found = regress(columns, [y], (*priors, BlockPrior.uniform(len(entries), dtype)), coarse=True)
 
-    def rows(part: Problem) -> Array:
-        *own, target = blocks(part) if problem.is_tall else (*columns, y)
-        return jnp.concatenate([*own, target - combine(found.coefficients[0], own)])
-
-    return Rest(rows, found.root, found.products[0, 0])
+def _ridge(products: Array, power: float) -> np.ndarray:
+    """The factors that raise the diagonal by this power of the precision."""
+    return 1 + epsilon(products) ** power * np.eye(products.shape[-1], dtype=products.dtype)
 
 
 def apart(grid: Grid, units: Array, centre: Array) -> Array:
@@ -73,27 +93,19 @@ def apart(grid: Grid, units: Array, centre: Array) -> Array:
     return jnp.max(jnp.abs(units - centre) * (grid.cells / 1.6), axis=-1)
 
 
-def scan(
-    family: Family,
-    grid: Grid,
-    problem: Problem,
-    values: Values,
-    slot: Array,
-    rest: Rest,
-    weigh: Callable[[Array], Array],
-    bins: int,
-) -> tuple[Shortlist, Array]:
-    """The best distinct candidates, and the best gain in each of `bins` stretches of the first dimension.
-
-    `weigh` turns a fall in the RSS into the gain that is reported.
-    """
-    model, dtype = problem.model, problem.y.dtype
+def scan(family: Family, grid: Grid, problem: Problem, others: Others, pool: Pool, bins: int) -> Scanned:
+    """The best distinct candidates, by how far they lower the cost."""
+    model, dtype, slot = problem.model, problem.y.dtype, others.slot
+    values = model.values(others.natural)
     entries = jnp.asarray(family.entries(model.layout))[slot]
     logs = model.layout.logs[family.entries(model.layout)[0]]
     known = family.known(model)
     amplitudes = prior_mean(model.priors(values, dtype), problem.y)[jnp.asarray(family.columns(model))[slot]]
 
-    held = None if problem.is_tall else (problem.whitening(values), rest.rows(problem))
+    def basis_and_residual(part: Problem) -> Array:
+        return once(mixed(others.weights, once(jnp.concatenate(whitened_vectors(part, values, others.active)))))
+
+    held = None if problem.is_tall else (problem.whitening(values), basis_and_residual(problem))
 
     def score(block: Array, state: tuple[Shortlist, Array]) -> tuple[Shortlist, Array]:
         kept, binned = state
@@ -102,32 +114,29 @@ def scan(
 
         def products(part: Problem) -> tuple[Array, Array]:
             candidates = jax.vmap(partial(family.candidate, model, part.inputs.terms, part.y, values, slot))(points)
-            whitening, rows = held or (part.whitening(values), rest.rows(part))
+            whitening, rows = held or (part.whitening(values), basis_and_residual(part))
             return whitening.products(rows, candidates)
 
         cross, own = problem.total(products)
         falls = jax.vmap(lambda products, pull: _fall(products, pull, known, amplitudes))(
-            _beyond(rest.root, cross[:-1], own), cross[-1]
+            _beyond(cross[:-1], own), cross[-1]
         )
         inside = jnp.all((points >= model.low[entries]) & (points <= model.high[entries]), axis=1)
-        gains = weigh(jnp.where(falls <= 1.001 * rest.rss, falls, jnp.where(known.any(), -jnp.inf, 0)))
+        falls = jnp.where(falls <= _MOST_FALL * others.rss, falls, -jnp.inf if known.any() else 0)
+        gains = pool.sum(falls / (2 * others.variance))
         gains = jnp.where(inside, gains, -jnp.inf)
         if bins:
             binned = binned.at[(units[:, 0] * bins).astype(int)].max(gains)
         return _best(grid, jnp.concatenate([kept.units, units]), jnp.concatenate([kept.gains, gains])), binned
 
     empty = Shortlist(jnp.full((KEPT, len(logs)), 0.5, dtype), *jnp.full((2, KEPT), -jnp.inf, dtype))
-    return lax.fori_loop(0, grid.candidates // BLOCK, score, (empty, jnp.zeros(bins, dtype)))
+    return Scanned(*lax.fori_loop(0, grid.candidates // BLOCK, score, (empty, jnp.zeros(bins, dtype))))
 
 
-def _beyond(root: Array, cross: Array, own: Array) -> Array:
-    """The products among each candidate's columns, once the other columns are projected out of them."""
-    if len(root) > UNROLLED:
-        inside = matmul(root.T, cross.reshape(len(root), -1)).reshape(cross.shape)
-        spanned = jnp.sum(inside[..., None] * inside[..., None, :], axis=0)
-    else:
-        rows = [add(weights[i] * cross[i] for i in range(len(root))) for weights in root.T]
-        spanned = add(row[..., None] * row[..., None, :] for row in rows)
+def _beyond(inside: Array, own: Array) -> Array:
+    """The products among each candidate's columns, less those of their parts `inside` the others' orthonormal basis."""
+    parts = inside[..., None] * inside[..., None, :]
+    spanned = add(parts) if len(parts) <= ELIMINATED else jnp.sum(parts, axis=0)
     # The ridge makes a candidate that the others already span worth nothing.
     return own * (1 + 1e4 * epsilon(own) * np.eye(own.shape[-1], dtype=own.dtype)) - spanned
 

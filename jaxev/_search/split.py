@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._linalg.vectors import inner
+from jaxev._linalg.small import diagonal, matmul
+from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
+from jaxev._objective.projected import Basin
 from jaxev._search.families import Family
 
 _OPPOSED = -0.7
@@ -19,20 +21,21 @@ _APART = 0.8
 """How far each moves in its first parameter, in radians."""
 
 
-def can_split(family: Family, problem: Problem) -> bool:
-    """A pair can mimic a doublet only if it has some freedom besides its positions."""
-    return family.each and 1 < family.slots < problem.model.layout.basis.sum()
-
-
-def split(family: Family, problem: Problem, natural: Array, theta: Array, slot: Array) -> tuple[Array, Array]:
-    """The parameters with the slot and the component that it most opposes set apart, and whether they do cancel."""
-    model = problem.model
-    entries, columns = family.entries(model.layout), family.columns(model)
-    values = model.values(natural)
-    curves = jnp.sum((theta[:, None] * jnp.concatenate(problem.columns(values)))[columns], axis=1)
-    curves *= jax.lax.rsqrt(jnp.sum(curves**2, axis=1, keepdims=True))
-    cosines = jnp.nan_to_num(inner(curves[slot][None], curves)[0])
+def opponent(family: Family, model: BoundModel, basin: Basin, slot: Array) -> tuple[Array, Array]:
+    """The component whose curve the slot's most opposes, and whether the two do cancel. A pair counts once."""
+    members = np.eye(model.size, dtype=basin.theta.dtype)[family.columns(model)].sum(axis=1)
+    weights = members * basin.theta
+    products = matmul(matmul(weights, basin.overlaps), weights.T)
+    cosines = jnp.nan_to_num(products[slot] * jax.lax.rsqrt(products[slot, slot] * diagonal(products)))
     partner = jnp.argmin(cosines)
+    return partner, (jnp.min(cosines) < _OPPOSED) & (partner > slot)
+
+
+def split(family: Family, problem: Problem, natural: Array, basin: Basin, slot: Array) -> Array:
+    """The parameters with the slot and its opponent set apart."""
+    model = problem.model
+    entries, values = family.entries(model.layout), model.values(natural)
+    partner = opponent(family, model, basin, slot)[0]
     points = natural[entries]
     centre, axis = (points[slot] + points[partner]) / 2, np.eye(entries.shape[1], dtype=natural.dtype)[0]
     here, slope = jax.jvp(
@@ -40,5 +43,4 @@ def split(family: Family, problem: Problem, natural: Array, theta: Array, slot: 
     )
     offset = _APART * axis * jnp.sqrt(jnp.sum(here**2) / jnp.sum(slope**2))
     points = points.at[slot].set(centre - offset).at[partner].set(centre + offset)
-    moved = jnp.clip(natural.at[entries].set(points), model.low, model.high)
-    return moved, (cosines[partner] < _OPPOSED) & (partner > slot)
+    return jnp.clip(natural.at[entries].set(points), model.low, model.high)

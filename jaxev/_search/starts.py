@@ -1,6 +1,7 @@
 """Starts for the parameters that the search does not place: those of the noise and the priors."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +16,6 @@ from jaxev._objective.cost import integrate_out
 from jaxev._objective.projected import masked
 from jaxev._objective.space import Space
 from jaxev._search.families import families
-from jaxev._search.grid import from_axis, to_axis
 from jaxev.kernels.criteria import exact_rss
 from jaxev.kernels.marginal import BlockPrior, centred, flat_mask, regress, times
 
@@ -25,26 +25,19 @@ _VAGUE = 1e6
 """The pilot fit's prior variances, over those at which a column would just be noticed."""
 
 
-def neutral(model: BoundModel, given: Array) -> Array:
-    """The given starts, and for the rest a value inside the bounds, different for each component."""
-    layout = model.layout
-    shares = [
-        np.repeat((np.arange(p.components or 1) + 0.5) / (p.components or 1), p.size // (p.components or 1))
-        for p in layout.parameters
-    ]
-    low, high = to_axis(model.low, layout.logs), to_axis(model.high, layout.logs)
-    middle = from_axis(low + np.concatenate([np.zeros(0), *shares]).astype(given.dtype) * (high - low), layout.logs)
-    off_diagonal = layout.matrices & ~layout.variances
-    plain = jnp.where(off_diagonal, 0, jnp.clip(1, model.low, model.high))
-    return jnp.where(layout.started, given, jnp.where(jnp.isfinite(high - low) & ~layout.variances, middle, plain))
+class Seeds(NamedTuple):
+    """For every entry. Only variances differ from their natural values, 1 and 0."""
+
+    start: Array
+    unit: Array
+    """The size below which the data hardly notice it."""
+    floor: Array
 
 
-def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tuple[Array, Array, Array]:
+def seed_variances(problem: Problem, natural: Array, active: Array | None) -> Seeds:
     """Starts for the variances from a pilot fit under vague priors, with a unit and a floor for each."""
     model, layout, dtype = problem.model, problem.model.layout, problem.y.dtype
     unit, floor = jnp.ones_like(natural), jnp.zeros_like(natural)
-    if not layout.variances.any():
-        return natural, unit, floor
     values = model.values(jnp.where(layout.variances, 1, jnp.where(layout.matrices, 0, natural)))
     columns, y, *_ = problem._replace(model=model.replace(noise=White(1.0))).system(values)
     estimates = lengths = jnp.zeros(0, dtype)
@@ -88,7 +81,7 @@ def seed_variances(problem: Problem, natural: Array, active: Array | None) -> tu
             start, step, least = model.noise.seed(noise, problem.yerr, problem.present)
         unit, floor = unit.at[entries].set(step), floor.at[entries].set(least)
         seeded = seeded if parameter.started else seeded.at[entries].set(start)
-    return seeded, unit, floor
+    return Seeds(seeded, unit, floor)
 
 
 def swept(model: BoundModel) -> np.ndarray:
@@ -101,8 +94,6 @@ def sweep(problem: Problem, space: Space, z: Array, total: Callable[[Array], Arr
     """Try values across the range of each swept entry in turn; for one without bounds, across magnitudes."""
     model = problem.model
     entries = np.flatnonzero(swept(model))
-    if not len(entries):
-        return z
     box = space.box
     poles = model.has_poles and not model.has_gaussian and swept(model)[model.layout.basis].any()
 

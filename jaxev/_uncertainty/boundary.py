@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev._linalg.small import diagonal, matmul, replace_if, select
+from jaxev._linalg.small import diagonal, matmul, select
 from jaxev._linalg.vectors import combine
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import integrate_out
 from jaxev._objective.general import gauss_newton
 from jaxev._objective.point import Point
 from jaxev._objective.space import Space
+from jaxev._runtime.lanes import replace_if
 from jaxev.kernels.marginal import regress
 
 _LEAST_ERRORS = 2.0

@@ -6,10 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._linalg.small import diagonal, epsilon, replace_if, select
+from jaxev._linalg.small import diagonal, epsilon, select
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Flaw, Problem
-from jaxev._optimize.descent import Descent, is_stationary, remaining_step
+from jaxev._objective.point import Point
+from jaxev._optimize.descent import Descent
+from jaxev._optimize.termination import is_stationary, remaining_step
+from jaxev._runtime.lanes import replace_if
 from jaxev._search.optimum import Optimum
 from jaxev._uncertainty.status import Cause
 
@@ -86,6 +89,12 @@ def column_range(dtype: Any) -> tuple[float, float]:
     return float(jnp.finfo(dtype).tiny) ** _RANGE, float(jnp.finfo(dtype).max) ** _RANGE
 
 
+def columns_are_doubtful(model: BoundModel, point: Point) -> Array:
+    """An overflow in one column spoils all the norms, so the columns themselves must be looked at then."""
+    norms, (least, most) = point.details.norms, column_range(point.z.dtype)
+    return ~jnp.all(norms < most) | jnp.any(_vanished(model, norms <= least)) if model.size else jnp.array(False)
+
+
 def _among(cause: Cause, flags: Any, first: int = 0) -> _Finding:
     return _Finding(cause, jnp.any(flags), flags, first)
 
@@ -102,12 +111,10 @@ def _of_columns(problem: Problem, optimum: Optimum) -> list[_Finding]:
         columns = jnp.concatenate(part.columns(model.values(natural)))
         return jnp.max(jnp.where(part.present, jnp.abs(columns), 0), axis=1)
 
-    # An overflow in one column spoils all the norms, so the columns themselves are looked at then.
-    doubtful = ~jnp.all(linear.norms < most) | jnp.any(_vanished(model, linear.norms <= least))
-    sizes = linear.norms
+    doubtful, sizes = columns_are_doubtful(model, point), linear.norms
     if problem.inputs.terms:
         sizes = replace_if(doubtful, heights, sizes, problem, optimum.space.natural(point.z))
-    margin = len(problem.y) ** 0.5
+    margin = jnp.sqrt(problem.points)
     inflation = linear.norms**2 * jnp.sum(linear.root**2, axis=1)
     # Of columns that are dependent, the last is blamed. Its row of the root is zero if they are so exactly.
     dependent = (inflation == 0) | ~(inflation < epsilon(inflation) ** -1)
@@ -171,7 +178,12 @@ def _of_convergence_and_bounds(problem: Problem, optimum: Optimum) -> list[_Find
         on_level = point.details.variance == model.level_bounds
         lower, upper = jnp.append(lower, on_level[0]), jnp.append(upper, on_level[1])
     return [
-        _Finding(Cause.TOO_MANY_OPTIMA, ~descent.resolved, model.layout.basis & ~model.layout.started, model.size),
+        _Finding(
+            Cause.TOO_MANY_OPTIMA,
+            jnp.logical_not(optimum.resolved),
+            model.layout.basis & ~model.layout.started,
+            model.size,
+        ),
         *_why_unfinished(descent, unfinished, remaining, model.size),
         _among(Cause.LOWER_BOUND, lower & ~point.exact, model.size),
         _among(Cause.UPPER_BOUND, upper & ~point.exact, model.size),

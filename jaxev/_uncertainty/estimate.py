@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from jaxev._linalg.small import diagonal, matmul, reciprocal
+from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import integrate_out
-from jaxev._objective.evaluator import evaluator
 from jaxev._objective.point import Point
+from jaxev._objective.routes import evaluator
 from jaxev._objective.space import Space
 from jaxev._optimize.method import Method, pool_of, shared_entries
 from jaxev._optimize.newton import solve_free
@@ -66,6 +67,13 @@ def natural_optimum(problem: Problem, optimum: Optimum) -> Array:
     return jnp.clip(natural, model.low, model.high)
 
 
+def reads_points(model: BoundModel, method: Method) -> bool:
+    """Whether `estimate` needs more than the problem's outline, while no column is doubtful."""
+    layout = model.layout
+    prior_variances = any(parameter.terms and parameter.variances.any() for parameter in layout.parameters)
+    return bool(model.may_have_cusps or model.noise.variance_can_vanish or prior_variances or method.shared)
+
+
 def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     model, layout = problem.model, problem.model.layout
     point, space = optimum.descent.point, optimum.space
@@ -85,7 +93,9 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
         point = with_raised_counts(problem, space, point, own_curvature=not shared.any())
         covariance = _covariance(point, space)
     if (shared & layout.basis).any() and point.curvature is not None:
-        evaluate = evaluator(without_flat_log_det(problem) if method.unpenalised else problem, space)
+        evaluate = evaluator(
+            problem._replace(model=without_flat_log_det(model) if method.unpenalised else model), space
+        )
         covariance = with_sandwich(evaluate, point, space.box, covariance, layout.basis, shared, pool)
 
     tuned = (layout.basis & ~shared).sum() + (layout.basis & shared).sum() / pool.sum(jnp.ones((), cost.dtype))
@@ -131,10 +141,10 @@ def _covariance(point: Point, space: Space) -> Array:
     """Of the coordinates."""
     if point.curvature is None or not len(point.z):
         return jnp.zeros((0, 0), point.z.dtype)
-    layout, scale = space.layout, diagonal(point.curvature)
+    scale = diagonal(point.curvature)
     identity = jnp.eye(len(scale), dtype=scale.dtype)
     # A variance at zero is left out of the inverse, since there can be more of those than points.
-    free = ~(layout.variances & (point.z <= space.box.lower)) & (scale > 0)
+    free = ~(space.variances & (point.z <= space.box.lower)) & (scale > 0)
     covariance = solve_free(point.curvature, identity, free)
     return covariance + identity * jnp.where(free, 0, reciprocal(jnp.abs(scale)))
 

@@ -11,10 +11,10 @@ from jax import Array, lax
 
 from jaxev._linalg.small import diagonal, matmul, solve_positive
 from jaxev._objective.point import Point
+from jaxev._objective.pool import Pool
+from jaxev._objective.routes import Evaluate
 from jaxev._objective.space import Box
-from jaxev._optimize.descent import Evaluate
 from jaxev._optimize.newton import solve_free
-from jaxev._optimize.pool import Pool
 
 _STEP = 0.2
 """Of the central differences, in standard errors."""

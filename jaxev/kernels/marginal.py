@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev._linalg.projection import inflation, project
+from jaxev._linalg.projection import Projection, inflation, project
 from jaxev._linalg.small import diagonal, epsilon, matmul, square_root, varying
 from jaxev._linalg.tall import is_tall, shorten_rows
-from jaxev._linalg.vectors import Blocks, combine, count, cross
+from jaxev._linalg.vectors import Blocks, combine, cross
 
 
 @jax.tree_util.register_dataclass
@@ -118,17 +118,27 @@ def centred(columns: Blocks, y: Array, priors: Priors) -> Array:
 
 def regress(columns: Blocks, others: Blocks, priors: Priors, *, own: bool = False, coarse: bool = False) -> Regression:
     """Regress the others on the columns; with `own` and a Gaussian prior, the columns too, ahead of them."""
-    flat = flat_mask(priors)
-    if flat.all():
-        factor, root, inside, products = project(columns, others, coarse=coarse)
-        norms = jnp.sqrt(jnp.sum(factor**2, axis=0))
-        return _regression(factor, root, root, inside, products, norms, matmul(inside, factor))
-
+    size = len(flat_mask(priors))
+    if flat_mask(priors).all() or columns[0].shape[1] > size + 1:
+        return under_priors(project(columns, others, coarse=coarse), priors, own=own, coarse=coarse)
     design, targets = jnp.concatenate(columns), jnp.concatenate(others)
-    products = jnp.zeros((count(others),) * 2, design.dtype)
-    if design.shape[1] > len(flat) + 1:
-        factor, _, targets, products = project(columns, others, coarse=coarse)
-        design = factor.T
+    return _with_unit_rows(design, targets, jnp.zeros((len(targets),) * 2, design.dtype), priors, own, coarse)
+
+
+def under_priors(projection: Projection, priors: Priors, *, own: bool = False, coarse: bool = False) -> Regression:
+    """`regress`, once the others have been projected on the columns. It no longer reads the points."""
+    factor, root, inside, products = projection
+    if not flat_mask(priors).all():
+        return _with_unit_rows(factor.T, inside, products, priors, own, coarse)
+    norms = jnp.sqrt(jnp.sum(factor**2, axis=0))
+    return _regression(factor, root, root, inside, products, norms, matmul(inside, factor))
+
+
+def _with_unit_rows(
+    design: Array, targets: Array, products: Array, priors: Priors, own: bool, coarse: bool
+) -> Regression:
+    """`products` are those of any parts of the targets that were left out, being orthogonal to the design."""
+    flat = flat_mask(priors)
     if own:
         targets, products = jnp.concatenate([design, targets]), jnp.pad(products, (len(flat), 0))
     roots = [prior.root for prior in priors]

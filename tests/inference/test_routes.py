@@ -9,7 +9,8 @@ from jaxev import Free, Model, noise, priors, terms
 from jaxev._io.intake import prepare
 from jaxev._model.binding import Purpose
 from jaxev._model.criterion import Criterion
-from jaxev._objective import evaluator
+from jaxev._objective.job import Job
+from jaxev._objective.routes import is_separable, objective_of
 from jaxev._objective.general import general
 from jaxev._optimize.method import Method
 from jaxev._search.optimum import frame
@@ -36,15 +37,18 @@ KNOWN = priors.Gaussian(2, relative=True)
         (Model(terms.constant(), DECAY, noise=noise.AR1(0.5)), "profile"),
     ],
 )
-def test_the_two_routes_agree(model, criterion, x64, monkeypatch):
-    monkeypatch.setattr(evaluator, "general", lambda *_: pytest.fail("variable projection does not apply"))
+@pytest.mark.parametrize("careful", [False, True])
+def test_the_two_routes_agree(model, criterion, careful, x64):
     data = prepare(model, X, Y, Purpose(Criterion.named(criterion)), yerr=1 + X / 10)
+
+    assert is_separable(data.binding.model)
 
     @jax.jit
     def both(arrays):
         problem = arrays.problem(data.binding.model)
-        space, z = frame(problem, arrays.start, None, Method())
-        return evaluator.evaluator(problem, space)(z), general(problem, space, z)
+        job = Job.traced(problem)
+        space, z, active = frame(job, arrays.start, Method())
+        return objective_of(job, space, active).at(z, np.True_, np.bool(careful)).point, general(problem, space, z)
 
     first, second = both(data.common._replace(y=Y))
     for (path, ours), theirs in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True):

@@ -1,0 +1,112 @@
+"""Compile a kernel for a block of lanes."""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import SingleDeviceSharding
+from jax.stages import Lowered
+
+from jaxev._runtime.executables import KEPT, executable
+from jaxev._runtime.forms import Form, Packed, View, pack
+from jaxev._runtime.hardware import scratch_budget
+from jaxev._runtime.lanes import AXIS
+from jaxev._runtime.precision import own_settings
+
+
+class Mode(Enum):
+    ALONE = "one lane, without a vmap"
+    TOGETHER = "all lanes in one vmap, so that a kernel may sum over them"
+    CHOSEN = "the chosen lanes, gathered a chunk at a time"
+
+
+class Program(NamedTuple):
+    run: Callable[..., list[Array]]
+    """Takes the arguments' arrays; and then, unless there is one lane, which lanes to compute."""
+    results: tuple[Packed, ...]
+    is_tuple: bool
+
+
+@lru_cache(maxsize=KEPT)
+def program(
+    kernel: Callable,
+    forms: tuple[Form, ...],
+    static: tuple,
+    updated: int,
+    mode: Mode,
+    capacity: int,
+    chunk: int,
+    device: Any,
+) -> Program:
+    """The first `updated` arguments are replaced by the first results, in the lanes that are computed."""
+    call = View.of(kernel, forms, static)
+    while True:
+        key = (call, updated, mode, capacity, chunk)
+        code = executable(key, device, lambda key=key: _lower(*key, device))  # type: ignore[misc]
+        excess = code.scratch_bytes / scratch_budget(device)
+        if mode is not Mode.CHOSEN or chunk == 1 or excess <= 1:
+            break
+        chunk = max(chunk >> int(excess).bit_length(), 1)
+    results, is_tuple = code.description
+    return Program(code.run, tuple(Packed.of(*result, True) for result in results), is_tuple)
+
+
+def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, device: Any) -> tuple[Lowered, tuple]:
+    description: list = []
+    per_lane = [slot.per_lane for slot in call.slots]
+
+    def one_lane(*arrays: Array) -> list[Array]:
+        results = call.open(iter(arrays))
+        is_tuple = type(results) is tuple
+        rows, layouts = zip(*map(pack, results if is_tuple else [results]), strict=True)
+        description[:] = layouts, is_tuple
+        return list(rows)
+
+    def some_lanes(size: int) -> Callable[..., list[Array]]:
+        return jax.vmap(one_lane, [0 if own else None for own in per_lane], axis_name=AXIS, axis_size=size)
+
+    def together(*arguments: Array) -> list[Array]:
+        *arrays, where = arguments
+        tables = some_lanes(capacity)(*arrays)
+        return [jnp.where(where[:, None], table, arrays[i] if i < updated else 0) for i, table in enumerate(tables)]
+
+    def chosen(*arguments: Array) -> list[Array]:
+        """`order` lists the chosen lanes, filled up with the last of them, and ends with their number."""
+        *arrays, order = arguments
+
+        def gathered(arrays: list[Array], lanes: Array) -> list[Array]:
+            pairs = zip(arrays, per_lane, strict=True)
+            # Without the barrier XLA would repeat the gather in every use.
+            return [lax.optimization_barrier(a.at[lanes].get(**_IN_BOUNDS)) if own else a for a, own in pairs]
+
+        def one_chunk(index: Array, tables: list[Array]) -> list[Array]:
+            lanes = lax.dynamic_slice_in_dim(order, index * chunk, chunk)
+            rows = on_chunk(*gathered([*tables[:updated], *arrays[updated:]], lanes))
+            return [table.at[lanes].set(new, **_IN_BOUNDS) for table, new in zip(tables, rows, strict=True)]
+
+        on_chunk = jax.jit(some_lanes(chunk), inline=True)
+        shapes = [jax.ShapeDtypeStruct((chunk,) * slot.per_lane + slot.shape, slot.dtype) for slot in call.slots]
+        fresh = [jnp.zeros((capacity, *rows.shape[1:]), rows.dtype) for rows in on_chunk.eval_shape(*shapes)[updated:]]
+        return lax.fori_loop(0, -(-order[-1] // chunk), one_chunk, [*arrays[:updated], *fresh])
+
+    lead = () if mode is Mode.ALONE else (capacity,)
+    shapes = [(lead * slot.per_lane + slot.shape, slot.dtype) for slot in call.slots]
+    run, choice = {
+        Mode.ALONE: (one_lane, []),
+        Mode.TOGETHER: (together, [((capacity,), jnp.bool)]),
+        Mode.CHOSEN: (chosen, [((capacity + 1,), jnp.int32)]),
+    }[mode]
+    run.__name__ = getattr(call.function, "__name__", "kernel")
+    place = SingleDeviceSharding(device)
+    donated = range(updated if mode is Mode.CHOSEN else 0)
+    with own_settings():
+        arguments = [jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes + choice]
+        lowered = jax.jit(run, out_shardings=place, donate_argnums=tuple(donated)).lower(*arguments)
+    return lowered, tuple(description)
+
+
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
