@@ -134,7 +134,10 @@ class Batch:
         return Block(job, problem, given, Survey(held, rough if rough.any() else None))
 
     def _problem(self, lanes: HostLanes, common: Arrays, members: Arrays) -> Held[Problem]:
-        arrays = (lanes.common((self.model, common._replace(start=None))), lanes.members(members._replace(start=None, grids=None)))
+        arrays = (
+            lanes.common((self.model, common._replace(start=None))),
+            lanes.members(members._replace(start=None, grids=None)),
+        )
         return lanes.view(_problem_of, *arrays, **self.promises)
 
 

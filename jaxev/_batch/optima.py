@@ -4,8 +4,7 @@ import jax
 import numpy as np
 
 from jaxev._batch.jobs import Batch
-from jaxev._io.data import Arrays, Data
-from jaxev._model.problem import Problem
+from jaxev._io.data import Data
 from jaxev._search.grid import Grid
 from jaxev._search.optima import Optima, optima_of
 

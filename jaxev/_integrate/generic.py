@@ -16,15 +16,16 @@ from jaxev._integrate.outcome import Outcome, conclude, integral_of
 from jaxev._integrate.target import Integral, Task, Values
 from jaxev._model.term import Term
 from jaxev._objective.point import Point
+from jaxev._objective.routes import Function
 from jaxev._objective.space import Box
 from jaxev._optimize.descent import Rules, descend
-from jaxev._objective.routes import Function
-from jaxev._runtime.lanes import TRACED
 from jaxev._runtime.batches import map_batch
+from jaxev._runtime.lanes import TRACED
 from jaxev._search.grid import lattice
 from jaxev._uncertainty.status import Cause
 
 _TRIALS, _DESCENTS, _LANES = 8192, 32, 64
+_TOLERANCE, _STEPS = 1e-2, 200
 _UNBOUNDED_RANGE = 4.0
 """Of the trials around the start, along an axis without bounds."""
 
@@ -94,7 +95,8 @@ def _descents(common: tuple[Term, Axes, Array], *_: None) -> Modes:
         return Point(z, value, gradient, curvature, zero, 0 * gradient, zero, jnp.array(False), None)
 
     box = Box(axes.low / unit, axes.high / unit, ~bounded & axes.layout.logs, bounded)
+    rules = Rules(coarse=True)
     points = lax.map(
-        lambda z: descend(evaluate, z, box, tolerance=1e-2, max_steps=200, coarse=True).point, starts / unit
+        lambda z: descend(Function(evaluate), z, box, _TOLERANCE, _STEPS, rules, TRACED.everywhere).point, starts / unit
     )
     return Modes(points.z * unit, -points.value, points.curvature / unit / unit[:, None])

@@ -13,8 +13,8 @@ from jax import Array, lax
 from jax.stages import Lowered
 
 from jaxev._integrate.target import Task
-from jaxev._runtime.batches import _cores
 from jaxev._runtime.executables import executable
+from jaxev._runtime.hardware import cores
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def run_tasks(
             raise
 
     devices = jax.local_devices()
-    devices = devices * (-(-_cores() // len(devices)) if jax.default_backend() == "cpu" else 2)
+    devices = devices * (-(-cores() // len(devices)) if jax.default_backend() == "cpu" else 2)
     devices = devices[: max(-(-len(indices) // width), 1)]
     with ThreadPoolExecutor(len(devices)) as pool:
         helpers = [pool.submit(work, device) for device in devices[1:]]

@@ -23,8 +23,8 @@ from jaxev._io.data import Arrays, Data
 from jaxev._model.problem import Problem
 from jaxev._runtime.processes import across_processes
 from jaxev._runtime.progress import progress_bar
-from jaxev._search.families import families
 from jaxev._search.axes import neutral
+from jaxev._search.families import families
 from jaxev._uncertainty.status import Cause
 
 _MARKED_POINTS = 257
