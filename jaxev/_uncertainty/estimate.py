@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxev._linalg.small import diagonal, matmul, reciprocal
 from jaxev._model.bound import BoundModel
+from jaxev._model.layout import Layout
 from jaxev._model.problem import Problem
 from jaxev._objective.cost import integrate_out
 from jaxev._objective.point import Point
@@ -154,7 +155,7 @@ def _reported_covariance(
 ) -> Array:
     """By the delta method, from that of the coordinates. A parameter without effect gets an infinite variance."""
     layout, linear = problem.model.layout, point.details
-    jacobian = _reported_jacobian(space, point.z)
+    jacobian = _reported_jacobian(layout, space, point.z)
     variances, scales = space.natural(point.z), layout.scales
     no_effect = (diagonal(point.curvature) == 0) & ~layout.matrices if layout.size else np.zeros(0, bool)
     if problem.model.concentrated:
@@ -171,9 +172,8 @@ def _reported_covariance(
     return jnp.where(jnp.diag(no_effect), jnp.inf, reported)[order][:, order]
 
 
-def _reported_jacobian(space: Space, z: Array) -> Array:
+def _reported_jacobian(layout: Layout, space: Space, z: Array) -> Array:
     """The derivatives of the reported entries in the coordinates, with each scale still a variance."""
-    layout = space.layout
     if not layout.matrices.any():
         return jnp.diag(space.stretch(z))
 
