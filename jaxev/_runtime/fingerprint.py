@@ -40,7 +40,7 @@ def fingerprint(value: Any, stand_ins: dict[str, Any] | None = None) -> str:
 
 def _spelled(value: Any, stand_ins: dict[str, Any]) -> Any:
     """Nested tuples of None, integers, text and bytes, whose printed form is exact. Each begins with a type's name."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or kind in (bool, int, str, bytes):
         return value
     if kind is tuple:
