@@ -11,7 +11,7 @@ from jaxev._api.evidence import Integration
 from jaxev._batch.stages import Stage
 from jaxev._integrate.axes import Axes
 from jaxev._integrate.integrand import evaluate
-from jaxev._integrate.marginalise import Batch
+from jaxev._integrate.marginalise import Posteriors
 from jaxev._integrate.poles import COLLAPSE
 from jaxev._integrate.student import TINY
 from jaxev._io.data import Arrays, Data
@@ -67,7 +67,7 @@ def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None, criterion: st
     if data.shape:
         raise ValueError("log_density is for one data set, so y must have shape (N,)")
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        batch = Batch(data)
+        batch = Posteriors(data)
         mode, typical, volume = batch.modes(0)[0].positions[0], batch.widths[0], np.zeros(())
         if integration.model.has_poles:
             volume = Stage(_log_det, data, batch.axes.natural(mode), None).run(data)[0]

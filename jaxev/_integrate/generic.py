@@ -24,7 +24,7 @@ from jaxev._runtime.lanes import TRACED
 from jaxev._search.grid import lattice
 from jaxev._uncertainty.status import Cause
 
-_TRIALS, _DESCENTS, _LANES = 8192, 32, 64
+_TRIALS, _DESCENTS, _CHUNK = 8192, 32, 64
 _TOLERANCE, _STEPS = 1e-2, 200
 _UNBOUNDED_RANGE = 4.0
 """Of the trials around the start, along an axis without bounds."""
@@ -34,7 +34,7 @@ def integrate_function(
     function: Term, axes: Axes, start: np.ndarray, rng: Generator, budget: Budget
 ) -> tuple[Outcome, np.ndarray]:
     """As `marginalise`, for a batch of one. The term's function is the log likelihood, and `start` is on the axes."""
-    kernel = Kernel(_at_point, None, _LANES)
+    kernel = Kernel(_at_point, _CHUNK)
 
     def target(points: np.ndarray) -> Task[Values]:
         (log_value,) = yield Request(kernel, points)
@@ -53,9 +53,8 @@ def integrate_function(
         proposal = yield from learn(target, first_proposal(axes, modes), rng)
         return (yield from integral_of(target, proposal, rng, budget))
 
-    ((integral, tempered),) = run_tasks(task, (function, axes), None, range(1))
-    batch = Integral(*(np.asarray(field)[None] for field in integral))
-    return conclude(batch, axes, np.array([Cause.REGULAR])), np.array([tempered])
+    integral, tempered = run_tasks(task, (Integral.failed(len(start), budget.kept), False), (function, axes), None, 1)
+    return conclude(integral, axes, np.array([Cause.REGULAR])), np.asarray(tempered)
 
 
 def _trials(axes: Axes, start: np.ndarray) -> np.ndarray:
@@ -70,7 +69,7 @@ def _log_integrand(function: Term, axes: Axes, position: Array) -> Array:
     return jnp.where(axes.holds(position) & (value < jnp.inf), value, -jnp.inf)
 
 
-def _at_point(common: tuple[Term, Axes], *_: None) -> Callable[[Array], Array]:
+def _at_point(common: tuple[Term, Axes], _: tuple) -> Callable[[Array], Array]:
     return lambda position: _log_integrand(*common, position)[None]
 
 

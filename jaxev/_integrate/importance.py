@@ -45,8 +45,9 @@ def learn(target: Target, proposal: Proposal, rng: Generator) -> Task[Proposal]:
         weights = np.exp(log_weights - total)
         # Truncation keeps one lucky draw from collapsing the proposal onto itself.
         truncated = np.minimum(weights, BLOCK**-0.5)
-        proposal = proposal.adapted(points, truncated / truncated.sum(), density.memberships)
-        if 1 / (weights @ weights) > _EFFICIENT * BLOCK:
+        efficient = 1 / (weights @ weights) > _EFFICIENT * BLOCK
+        proposal = proposal.adapted(points, truncated / truncated.sum(), density.memberships, wholly=not efficient)
+        if efficient:
             break
     return proposal
 

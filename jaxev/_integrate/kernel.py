@@ -1,35 +1,35 @@
 """Compiled functions of one point, evaluated at many points of many data sets; and the loop that serves tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event, Lock
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.stages import Lowered
 
 from jaxev._integrate.target import Task
-from jaxev._runtime.executables import executable
-from jaxev._runtime.hardware import cores
+from jaxev._runtime.batches import over_batch
+from jaxev._runtime.forms import Packed, Value
+from jaxev._runtime.hardware import DRAWS_OF_A_CALL, Plan
+from jaxev._runtime.host import HostLanes
+from jaxev._runtime.progress import Progress
 
 T = TypeVar("T")
 
-_MOST_POINTS, _MOST_CHUNKS = 2048, 128
-"""Of one data set in one call. They bound its memory, and the wait for Ctrl-C."""
-_ACCELERATOR_DATA_SETS = 64
-_SMALL = 2048
+Tables = dict[int, np.ndarray]
+"""Points, or a kernel's results at them, for some of the tasks. The points are on the last axis."""
+
+_MOST_CHUNKS = 128
+"""Of one call, so that Ctrl-C is noticed when each point takes long."""
 
 
 class Kernel(NamedTuple):
-    """`make(common, member, static)` returns a function from one point of that data set to a vector."""
-
-    make: Callable[[Any, Any, Any], Callable[[Array], Array]]
-    static: Hashable
-    lanes: int
+    make: Callable[[Any, Any], Callable[[Array], Array]]
+    """Takes the common arrays and one data set's own, and returns a function from one point to a vector."""
+    chunk: int
     """How many points share a `vmap`, over all the data sets of a call."""
 
 
@@ -40,53 +40,50 @@ class Request(NamedTuple):
     points: np.ndarray
 
 
-def side_by_side(total: int) -> int:
-    """How many data sets share a call. One fills a core, but an accelerator needs many."""
-    return 1 if jax.default_backend() == "cpu" or total == 1 else _ACCELERATOR_DATA_SETS
-
-
 def run_tasks(
-    task: Callable[[int], Task[T]], common: Any, batched: Any, indices: range, progress: Any = None
-) -> list[T]:
-    """The result of `task(index)` for each of these rows of the batched arrays."""
-    width = side_by_side(len(indices))
-    blocks = iter([indices[start : start + width] for start in range(0, len(indices), width)])
-    results: dict[int, T] = {}
-    lock, stopped = Lock(), Event()
+    task: Callable[[int], Task[T]],
+    blank: T,
+    common: Any,
+    batched: Any,
+    total: int,
+    *,
+    progress: Progress | None = None,
+    divided: Any = None,
+    computed: Any = None,
+) -> T:
+    """The results of `task(index)` for each data set, stacked. Each has the shapes and types of `blank`.
 
-    def work(device: Any) -> None:
-        try:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
-                server = _Server(common, width, device)
-                while not stopped.is_set() and (block := next(blocks, None)):
-                    server.hold(jax.tree.map(lambda leaf, block=block: leaf[block.start : block.stop], batched))
-                    results.update(zip(block, serve([task(i) for i in block], server.answer), strict=True))
-                    if progress is not None:
-                        with lock:
-                            progress.update(len(block))
-        except BaseException:
-            stopped.set()
-            raise
+    `divided` is as for `over_batch`. The kernels' `member` is a data set's row of `batched` and of `computed`. The
+    second may differ between hosts in its last digits, so it is not compared.
+    """
+    leaves, structure = jax.tree.flatten(blank)
+    form = Packed.of(structure, tuple((np.shape(leaf), np.asarray(leaf).dtype) for leaf in leaves), True)
+    on_device: dict[Any, Any] = {}
 
-    devices = jax.local_devices()
-    devices = devices * (-(-cores() // len(devices)) if jax.default_backend() == "cpu" else 2)
-    devices = devices[: max(-(-len(indices) // width), 1)]
-    with ThreadPoolExecutor(len(devices)) as pool:
-        helpers = [pool.submit(work, device) for device in devices[1:]]
-        work(devices[0])
-    for helper in helpers:
-        helper.result()
-    return [results[index] for index in indices]
+    def algorithm(lanes: HostLanes, block: tuple[np.ndarray, Any]) -> Value:
+        indices, members = block
+        table = np.zeros((lanes.plan.capacity, form.ends[-1]))
+        if len(indices):
+            if lanes.device not in on_device:
+                on_device[lanes.device] = lanes.common(common)
+            own = lanes.members((members, None if computed is None else computed[indices]))
+            answer = partial(_answer, lanes, (on_device[lanes.device], own))
+            # Weights underflow and densities vanish as a matter of course. Statuses report what matters of that.
+            with np.errstate(all="ignore"):
+                results = serve([task(index) for index in indices.tolist()], answer)
+            for row, result in zip(table, results, strict=False):
+                np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(result)], out=row)
+        return Value(form, (table if len(table) > 1 else table[0],))
+
+    return over_batch(algorithm, (np.arange(total), batched), Plan.of_draws(total), progress=progress, divided=divided)
 
 
-def serve(
-    tasks: Sequence[Task[T]], answer: Callable[[Kernel, dict[int, np.ndarray]], dict[int, np.ndarray]]
-) -> list[T]:
+def serve(tasks: Sequence[Task[T]], answer: Callable[[Kernel, Tables], Tables]) -> list[T]:
     """Run tasks to their ends. In each round, those that want the same kernel are answered together."""
     results: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(tasks)))
     while answers:
-        wanted: dict[Kernel, dict[int, np.ndarray]] = defaultdict(dict)
+        wanted: dict[Kernel, Tables] = defaultdict(dict)
         for index, sent in answers.items():
             try:
                 request = tasks[index].send(sent)
@@ -97,58 +94,29 @@ def serve(
     return [results[index] for index in range(len(tasks))]
 
 
-class _Server:
-    """Answers the requests of one block of data sets after another, on one device."""
-
-    def __init__(self, common: Any, width: int, device: Any):
-        self.width, self.device = width, device
-        self.programs: dict[Kernel, Callable] = {}
-        leaves, self.outer = jax.tree.flatten(common)
-        self.common = [self._placed(leaf) for leaf in leaves]
-
-    def _placed(self, leaf: Any) -> Any:
-        return np.asarray(leaf) if np.size(leaf) <= _SMALL else jax.device_put(leaf, self.device)
-
-    def hold(self, members: Any) -> None:
-        leaves, self.inner = jax.tree.flatten(members)
-        rows = [np.asarray(leaf)[np.minimum(np.arange(self.width), len(leaf) - 1)] for leaf in leaves]
-        self.members = [self._placed(leaf) for leaf in rows]
-
-    def answer(self, kernel: Kernel, points: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
-        size, most = len(next(iter(points.values()))), max(own.shape[1] for own in points.values())
-        lanes = min(max(kernel.lanes // self.width, 1), _MOST_POINTS)
-        chunks = min(_MOST_POINTS // lanes, _MOST_CHUNKS)
-        if kernel not in self.programs:
-            shapes = tuple(tuple((a.shape, a.dtype) for a in group) for group in (self.common, self.members))
-            key = _lower, kernel, self.outer, self.inner, shapes, (self.width, chunks, lanes, size)
-            self.programs[kernel] = executable(key, self.device, lambda: _lower(*key[1:], self.device)).run
-        parts = []
-        for start in range(0, max(most, 1), chunks * lanes):
-            used = -(-min(most - start, chunks * lanes) // lanes)
-            table = np.zeros((self.width, chunks * lanes, size))
-            for index, own in points.items():
-                own = own[:, start : start + chunks * lanes].T
-                table[index, : len(own)] = own
-                # A real point fills the last chunk, as an absurd one may keep a loop running.
-                table[index, len(own) : used * lanes] = own[0] if len(own) else 0
-            chunked = table.reshape(self.width, chunks, lanes, size)
-            found = np.asarray(self.programs[kernel](self.common, self.members, chunked, np.int32(used)))
-            parts.append(found.reshape(self.width, chunks * lanes, -1))
-        whole = np.concatenate(parts, axis=1)
-        return {index: whole[index, : own.shape[1]].T for index, own in points.items()}
+def _answer(lanes: HostLanes, data: tuple, kernel: Kernel, points: Tables) -> Tables:
+    """Each call takes a table of one shape, and computes only the data sets and the chunks of it that are in use."""
+    size, most = len(next(iter(points.values()))), max(own.shape[1] for own in points.values())
+    chunk = min(max(kernel.chunk // lanes.plan.chunk, 1), DRAWS_OF_A_CALL)
+    room = min(DRAWS_OF_A_CALL, _MOST_CHUNKS * chunk)
+    asking = np.array([index in points for index in range(lanes.plan.capacity)])
+    parts = []
+    for start in range(0, max(most, 1), room):
+        used = -(-min(most - start, room) // chunk)
+        table = np.zeros((lanes.count, room, size))
+        for index, own in points.items():
+            some = own[:, start : start + room].T
+            table[index, : len(some)] = some
+            # A real point fills the last chunk, as an absurd one may keep a loop running.
+            table[index, len(some) : used * chunk] = own[:, 0] if own.size else 0
+        held = lanes.for_one_call(table.reshape(lanes.count, -1, chunk, size))
+        parts.append(lanes.read(lanes.call(_integrand, *data, held, np.int32(used), where=asking, make=kernel.make)))
+    whole = np.concatenate(parts, axis=1)
+    return {index: whole[index, : own.shape[1]].T for index, own in points.items()}
 
 
-def _lower(kernel: Kernel, outer: Any, inner: Any, shapes: tuple, table: tuple, device: Any) -> tuple[Lowered, None]:
-    def one(common: list, member: list, points: Array, used: Array) -> Array:
-        on_chunk = jax.jit(jax.vmap(kernel.make(outer.unflatten(common), inner.unflatten(member), kernel.static)))
-        blank = jnp.zeros((len(points), *on_chunk.eval_shape(points[0]).shape))
-        return lax.fori_loop(0, used, lambda i, found: found.at[i].set(on_chunk(points[i])), blank)
-
-    def run(common: list, members: list, points: Array, used: Array) -> Array:
-        if len(points) > 1:
-            return jax.vmap(one, (None, 0, 0, None))(common, members, points, used)
-        return one(common, [leaf[0] for leaf in members], points[0], used)[None]
-
-    arrays = [[jax.ShapeDtypeStruct(*leaf) for leaf in group] for group in shapes]
-    with jax.default_device(device):
-        return jax.jit(run).lower(*arrays, jax.ShapeDtypeStruct(table, float), np.int32(0)), None
+def _integrand(common: Any, member: Any, chunks: Array, used: Array, *, make: Callable) -> Array:
+    on_chunk = jax.jit(jax.vmap(make(common, member)))
+    blank = jnp.zeros((len(chunks), *on_chunk.eval_shape(chunks[0]).shape))
+    found = lax.fori_loop(0, used, lambda i, found: found.at[i].set(on_chunk(chunks[i])), blank)
+    return found.reshape(-1, found.shape[-1])

@@ -1,8 +1,8 @@
 """Integrate each data set's likelihood over all of a model's parameters."""
 
+import sys
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from numpy.random import Generator
@@ -21,7 +21,6 @@ from jaxev._integrate.posterior import Integrand, Posterior
 from jaxev._integrate.target import Integral, Task
 from jaxev._io.data import Arrays, Data
 from jaxev._model.problem import Problem
-from jaxev._runtime.processes import across_processes
 from jaxev._runtime.progress import progress_bar
 from jaxev._search.axes import neutral
 from jaxev._search.families import families
@@ -30,7 +29,6 @@ from jaxev._uncertainty.status import Cause
 _MARKED_POINTS = 257
 _WIDEST_ERROR = 10.0
 """The most that a variance's standard error counts for, in the coordinate of the search."""
-_SIDE_BY_SIDE = 2**17
 
 
 class Found(NamedTuple):
@@ -45,7 +43,7 @@ def marginalise(data: Data, seed: int, budget: Budget) -> tuple[Outcome, np.ndar
     if not model.layout.size and model.noise.gaussian:
         found, axes = _in_closed_form(data, budget.kept), Axes(model.layout, np.zeros(0), np.zeros(0), None)
     else:
-        batch = Batch(data)
+        batch = Posteriors(data)
         found, axes = batch.integrate(seed, budget), batch.axes
     return conclude(found.integral, axes, found.cause), found.tempered
 
@@ -66,14 +64,14 @@ def _widths(problem: Problem, arrays: Arrays, *_: None) -> Array:
     return prior_widths(problem, neutral(problem.model, arrays.start))
 
 
-def generator(seed: int, y: np.ndarray, stream: int = 0) -> Generator:
+def generator(seed: int, y: np.ndarray) -> Generator:
     """Different for different data, so that their errors are independent, but the same in any batch and any units."""
     head = np.asarray(y[:_MARKED_POINTS])
     rises = int.from_bytes(np.packbits(head[1:] > head[:-1]).tobytes())
-    return np.random.default_rng([stream, seed % 2**64, rises])
+    return np.random.default_rng([seed % 2**64, rises])
 
 
-class Batch:
+class Posteriors:
     """A model's data sets, with the optima of each.
 
     Attributes:
@@ -84,7 +82,7 @@ class Batch:
         self.data = data
         self.model = model = data.binding.model
         self.axes = Axes(model.layout, np.asarray(model.low), np.asarray(model.high), None)
-        self.integrand = Integrand(model, lanes(model, data.binding.rows, _SIDE_BY_SIDE, fewest=2))
+        self.integrand = Integrand(model, lanes(model, data.binding.rows, sys.maxsize, fewest=2))
         self.optima: Any
         self.optima, grids = find_optima(data) if model.layout.size else (None, ())
         self.widths = np.zeros((data.total, model.layout.size))
@@ -123,27 +121,16 @@ class Batch:
         return Modes(axes.position(natural)[rows, source], -optima.costs[index], precisions), tuple(scans)
 
     def integrate(self, seed: int, budget: Budget) -> Found:
-        data, total = self.data.with_own(state=self.widths), self.data.total
+        data = self.data
         blank = Found(Integral.failed(self.model.layout.size, budget.kept), 0, False)
-        shapes = [(np.shape(leaf), np.asarray(leaf).dtype) for leaf in jax.tree.leaves(blank)]
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape, _ in shapes])
 
-        def packed(index: int) -> Task[np.ndarray]:
-            found = yield from self._integrate(index, generator(seed, data.batched.y[index : index + 1][0]), budget)
-            return np.concatenate([np.ravel(leaf) for leaf in (*found.integral, *found[1:])], dtype=float)
+        def task(index: int) -> Task[Found]:
+            return self._integrate(index, generator(seed, data.batched.y[index : index + 1][0]), budget)
 
-        def rows(first: int, last: int) -> np.ndarray:
-            with progress_bar(last - first, "integrals") as progress:
-                found = run_tasks(packed, (self.model, data.common), data.batched, range(first, last), progress)
-            return np.reshape(found, (last - first, ends[-1]))
-
-        if total > 1 and jax.process_count() > 1:
-            table = across_processes(rows, total, [np.array([seed, *budget])], [data.batched.y])
-        else:
-            table = rows(0, total)
-        columns = zip(np.split(table, ends[:-1], axis=1), shapes, strict=True)
-        *integral, cause, tempered = (column.reshape(total, *shape).astype(dtype) for column, (shape, dtype) in columns)
-        return Found(Integral(*integral), cause, tempered)
+        common = self.model, data.common
+        with progress_bar(data.total, "integrals") as progress:
+            options: dict[str, Any] = {"progress": progress, "divided": (common, seed, budget), "computed": self.widths}
+            return run_tasks(task, blank, common, data.batched, data.total, **options)
 
     def _integrate(self, index: int, rng: Generator, budget: Budget) -> Task[Found]:
         modes, scans = self.modes(index)

@@ -29,9 +29,9 @@ _LOST_SHARE = 0.1
 class Integrand:
     """What all the data sets of a model share. Each kernel is compiled when a data set first needs it."""
 
-    def __init__(self, model: BoundModel, lanes: int):
-        self.exact, self.inspection = Kernel(_exact, None, lanes), Kernel(_inspection, None, 1)
-        self.quick = Kernel(_quick, None, lanes) if has_gram_cost(model) else self.exact
+    def __init__(self, model: BoundModel, chunk: int):
+        self.exact, self.inspection = Kernel(_exact, chunk), Kernel(_inspection, 1)
+        self.quick = Kernel(_quick, chunk) if has_gram_cost(model) else self.exact
         self.has_poles, self.is_random = model.has_poles, not model.noise.gaussian
         self.sorted: list[list[np.ndarray]] = []
         """For each set of exchangeable components, each parameter's entries: (components, entries of one)."""
@@ -103,13 +103,13 @@ class Posterior:
 # whether rounding may have spoilt the value, and whether an inspection might find the point irregular.
 
 
-def _opened(common: tuple[BoundModel, Arrays], member: Arrays) -> tuple[Problem, Axes]:
-    model, arrays = common[0], common[1].merge(member)
-    problem = arrays.problem(model).compress(model.values(jnp.ones(model.layout.size)))
-    return problem, Axes(model.layout, model.low, model.high, arrays.state)
+def _opened(common: tuple[BoundModel, Arrays], member: tuple[Arrays, Array]) -> tuple[Problem, Axes]:
+    (model, arrays), (own, widths) = common, member
+    problem = arrays.merge(own).problem(model).compress(model.values(jnp.ones(model.layout.size)))
+    return problem, Axes(model.layout, model.low, model.high, widths)
 
 
-def _quick(common: tuple, member: Arrays, _: None) -> Callable[[Array], Array]:
+def _quick(common: tuple, member: tuple) -> Callable[[Array], Array]:
     problem, axes = _opened(common, member)
 
     def at(point: Array) -> Array:
@@ -120,7 +120,7 @@ def _quick(common: tuple, member: Arrays, _: None) -> Callable[[Array], Array]:
     return at
 
 
-def _exact(common: tuple, member: Arrays, _: None) -> Callable[[Array], Array]:
+def _exact(common: tuple, member: tuple) -> Callable[[Array], Array]:
     problem, axes = _opened(common, member)
 
     def at(point: Array) -> Array:
@@ -134,6 +134,6 @@ def _exact(common: tuple, member: Arrays, _: None) -> Callable[[Array], Array]:
     return at
 
 
-def _inspection(common: tuple, member: Arrays, _: None) -> Callable[[Array], Array]:
+def _inspection(common: tuple, member: tuple) -> Callable[[Array], Array]:
     problem, axes = _opened(common, member)
     return lambda point: inspect(problem, axes.natural(point[:-1]))[1][None].astype(float)

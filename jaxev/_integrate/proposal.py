@@ -65,15 +65,18 @@ class Proposal(NamedTuple):
         parts *= 1 / total
         return Density(peak + np.log(total), parts)
 
-    def adapted(self, points: np.ndarray, weights: np.ndarray, memberships: np.ndarray) -> "Proposal":
-        """One step of expectation–maximisation on weighted draws (Cappé et al. 2008). The weights add up to one."""
+    def adapted(self, points: np.ndarray, weights: np.ndarray, memberships: np.ndarray, *, wholly: bool) -> "Proposal":
+        """One step of expectation–maximisation on weighted draws (Cappé et al. 2008). The weights add up to one.
+
+        The scatters take the longest, and stay as they are unless it is to adapt `wholly`.
+        """
         telling = weights > _NEGLIGIBLE
         points, weights, memberships = (array.compress(telling, axis=-1) for array in (points, weights, memberships))
         shares = memberships * weights
         least = np.append(np.full(len(shares) - 1, _LEAST_CLOUD), _LEAST_SCATTERED)
         return Proposal(
             self.clouds.adapted(points, shares[:-1]),
-            tuple(scatter.adapted(points[scatter.entries], shares[-1]) for scatter in self.scatters),
+            tuple(s.adapted(points[s.entries], shares[-1]) if wholly else s for s in self.scatters),
             self.rest,
             self.rest_cloud.adapted(points[self.rest], weights[None]) if len(self.rest) else self.rest_cloud,
             floored(shares.sum(axis=1), least),

@@ -44,7 +44,7 @@ class Integral(NamedTuple):
 
     @classmethod
     def failed(cls, size: int, kept: int) -> "Integral":
-        return cls(np.nan, np.nan, False, 0, -np.inf, np.full((size, kept), np.nan), np.zeros(kept, np.uint32))
+        return cls(np.nan, np.nan, False, 0.0, -np.inf, np.full((size, kept), np.nan), np.zeros(kept, np.uint32))
 
 
 def log_sum(logs: np.ndarray) -> float:

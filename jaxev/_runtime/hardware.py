@@ -32,6 +32,9 @@ SEPARATE_COMPONENTS = 4
 BLOCK_ELEMENTS = 2**18
 """How many numbers of a tall problem are taken at once, so that they stay in cache."""
 
+DRAWS_OF_A_CALL = 2048
+"""The most points of one data set at which one call evaluates an integrand."""
+
 STRAGGLERS = 0.2
 """The share of a search's descents that may lag, and go on beside the next ones."""
 
@@ -47,6 +50,8 @@ _CPU_SCRATCH = 2**29
 _ACCELERATOR_CAPACITY, _ACCELERATOR_ELEMENTS = 2**17, 2**28
 _ACCELERATOR_CHUNK = 2**14
 """Enough lanes to fill the device, so that a pass over the last few costs little."""
+_ACCELERATOR_SAMPLED = 64
+"""How many data sets pool their draws."""
 _SCRATCH_SHARE = 0.25
 
 
@@ -65,6 +70,12 @@ class Plan(NamedTuple):
     @classmethod
     def whole(cls, total: int) -> "Plan":
         return cls(*[max(total, 1)] * 4, together=True)
+
+    @classmethod
+    def of_draws(cls, total: int) -> "Plan":
+        """For data sets that each bring many draws. One of them fills a core, but an accelerator needs several."""
+        size = 1 if on_cpu() else min(_ACCELERATOR_SAMPLED, _share(total))
+        return cls(size, size, size, size)
 
     @classmethod
     def of(cls, total: int, chunk: int, held: int, state: int = 0, scan_chunk: int = 1) -> "Plan":

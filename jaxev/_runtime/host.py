@@ -52,6 +52,12 @@ class HostLanes(Lanes):
         arrays = jax.device_put([self._filled(leaf) for leaf in leaves], self.device)
         return Value(form, tuple(arrays))  # type: ignore[return-value]
 
+    def for_one_call(self, rows: np.ndarray) -> Any:
+        """As `members`, for an array that is read once. It goes with the call, which is faster than `device_put`."""
+        alone = self.mode is Mode.ALONE
+        form = Given.of(jax.tree.structure(0), ((rows.shape[1:], rows.dtype),), (False,), not alone, True)
+        return Value(form, (rows[0] if alone else self._filled(rows),))
+
     def call(self, kernel: Callable[..., T], *arguments: Any, where: Flags = None, **static: Hashable) -> T:
         return self._run(kernel, 0, arguments, self.everywhere if where is None else where, static)
 

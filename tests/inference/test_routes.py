@@ -9,9 +9,9 @@ from jaxev import Free, Model, noise, priors, terms
 from jaxev._io.intake import prepare
 from jaxev._model.binding import Purpose
 from jaxev._model.criterion import Criterion
+from jaxev._objective.general import general
 from jaxev._objective.job import Job
 from jaxev._objective.routes import is_separable, objective_of
-from jaxev._objective.general import general
 from jaxev._optimize.method import Method
 from jaxev._search.optimum import frame
 

@@ -8,9 +8,9 @@ from scipy.special import gammaln, logsumexp
 
 from jaxev import Free, Model, compare, evidence, terms
 from jaxev._api.evidence import Integration
-from jaxev._integrate import kernel
 from jaxev._integrate.gram import ACCURACY, gram_cost, has_gram_cost
 from jaxev._objective.cost import integrate_out
+from jaxev._runtime.hardware import Plan
 from jaxev.noise import AR1, Jitter, White
 from jaxev.priors import Fixed, Gaussian, GPrior
 
@@ -71,7 +71,7 @@ def test_data_sets_that_share_calls_get_the_results_that_they_get_alone(monkeypa
     y[1, 3] = np.inf
     with pytest.warns(UserWarning, match="INVALID_DATA"):
         alone = evidence(model, X, y, tolerance=0.002)
-    monkeypatch.setattr(kernel, "side_by_side", lambda total: 4)
+    monkeypatch.setattr(Plan, "of_draws", lambda total: Plan(4, 4, 4, 4))
     with pytest.warns(UserWarning, match="INVALID_DATA"):
         together = evidence(model, X, y, tolerance=0.002)
     assert_allclose(together.log_value, alone.log_value, rtol=1e-11)
