@@ -1,10 +1,9 @@
 """`fit`."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
-import optax
 
 from jaxev._batch.fitting import run_fit
 from jaxev._io.data import Data
@@ -21,6 +20,9 @@ from jaxev._runtime.precision import float_type
 from jaxev._runtime.progress import Progress, progress_bar, waiting
 from jaxev._uncertainty.estimate import Estimate
 
+if TYPE_CHECKING:
+    import optax
+
 
 @waiting("fitting")
 def fit(
@@ -31,7 +33,7 @@ def fit(
     yerr: Any = None,
     init: dict[str, Any] | None = None,
     criterion: str = "restricted",
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     max_steps: int | None = None,
     batched_x: bool = False,
     shared: bool | str | list[str] | tuple[str, ...] = False,
@@ -77,7 +79,7 @@ def estimate_all(
     x: Any,
     y: Any,
     *,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     max_steps: int | None = None,
     shared: Any = False,
     criterion: str | None = "restricted",
@@ -87,8 +89,8 @@ def estimate_all(
     **options: Any,
 ) -> tuple[Data, Estimate]:
     """The work of `fit`. The data are still the caller's."""
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}")
+    if optimizer is not None:
+        _require_optax(optimizer)
     names = () if isinstance(shared, bool) else (shared,) if isinstance(shared, str) else tuple(shared)
     criterion = "restricted" if criterion is None else criterion
     purpose = Purpose(Criterion.named(criterion), concentrate="sigma" not in names, order=1, dtype=float_type(dtype))
@@ -102,6 +104,13 @@ def estimate_all(
         steps = step_limit(bound, method, max_steps)
         with progress_bar(data.total, "fits") if progress is None else nullcontext(progress) as bar:
             return data, run_fit(data, method, steps, bar, lone)
+
+
+def _require_optax(optimizer: Any) -> None:
+    import optax
+
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}")
 
 
 def _entries(model: BoundModel, names: tuple[str, ...]) -> tuple[int, ...]:

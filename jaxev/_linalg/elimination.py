@@ -6,6 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+_WRITTEN_OUT = 2
+"""This many pivots make no more kernels than a loop does."""
+
 
 def eliminate(table: Array, pivots: int, *, backwards: bool = False) -> Array:
     """Subtract multiples of each of the first columns from the later ones, so as to clear the rest of its own row.
@@ -32,7 +35,7 @@ def _over_lanes(pivots: int, backwards: bool) -> custom_vmap:
             multiples = jnp.where(size <= 0, columns == k, jnp.where(cleared, row / size, 0))
             return table - column * lax.optimization_barrier(multiples)
 
-        return lax.fori_loop(0, pivots, pivot, table)
+        return lax.fori_loop(0, pivots, pivot, table, unroll=pivots <= _WRITTEN_OUT)
 
     @run.def_vmap
     def _(size: int, batched: list[bool], tables: Array) -> tuple[Array, bool]:

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from jaxev._runtime.hardware import UNROLLED
+from jaxev._runtime.hardware import ELIMINATED, UNROLLED
+from jaxev._linalg.elimination import eliminate
 from jaxev._runtime.lanes import replace_if
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ def invert_upper(factor: Array) -> Array:
     pivots = diagonal(factor)
     identity = jnp.eye(size, dtype=factor.dtype)
     if size > UNROLLED:
-        return solve_triangular(factor + identity * (pivots == 0), identity * (pivots != 0))
+        return jax.scipy.linalg.solve_triangular(factor + identity * (pivots == 0), identity * (pivots != 0))
     scale = reciprocal(pivots)
     rows: dict[int, Array] = {}
     for i in reversed(range(size)):
@@ -83,15 +83,14 @@ def invert_upper(factor: Array) -> Array:
 def solve_positive(matrix: Array, rows: Array) -> Array:
     """`rows @ inv(matrix)` for a positive definite matrix; NaN for any other."""
     size = len(matrix)
-    if size > UNROLLED:
+    if size > ELIMINATED:
         factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
         return jax.scipy.linalg.cho_solve((factor, True), rows.T).T
-    table = jnp.concatenate([matrix, rows])
-    for k in range(size):
-        pivot = table[k, k]
-        scaled = table[:, k : k + 1] / jnp.where(pivot > 0, pivot, jnp.nan)
-        table = jnp.where(np.arange(size) == k, scaled, table - scaled * table[k])
-    return table[size:]
+    if size == 1:
+        return rows / jnp.where(matrix > 0, matrix, jnp.nan)
+    table = eliminate(jnp.concatenate([matrix, rows]), size, backwards=True)
+    pivots = diagonal(table[:size])
+    return jnp.where(jnp.all(pivots > 0), table[size:] / pivots, jnp.nan)
 
 
 def invert_positive(factor: Array) -> Array:
@@ -100,7 +99,7 @@ def invert_positive(factor: Array) -> Array:
     if half < 200:
         return jax.scipy.linalg.cho_solve((factor, True), jnp.eye(len(factor), dtype=factor.dtype))
     first, second = invert_positive(factor[:half, :half]), invert_positive(factor[half:, half:])
-    link = solve_triangular(factor[:half, :half], factor[half:, :half].T, lower=True, trans=1)
+    link = jax.scipy.linalg.solve_triangular(factor[:half, :half], factor[half:, :half].T, lower=True, trans=1)
     corner = matmul(link, second)
     return jnp.block([[first + matmul(corner, link.T), -corner], [-corner.T, second]])
 

@@ -1,14 +1,16 @@
 """The default optimiser: a damped Newton method in a box, as an optax transformation."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from jaxev._linalg.small import diagonal, epsilon, matmul, once, select, solve_positive
 from jaxev._objective.space import Box
+
+if TYPE_CHECKING:
+    import optax
 
 _NEAR = 10.0
 """A step shorter than the root of this, in standard errors, tells the curvature at its ends."""
@@ -38,7 +40,7 @@ def solve_free(curvature: Array, rows: Array | np.ndarray, free: Array | np.ndar
     return solve_positive(*once((matrix, jnp.where(free, rows, 0))))
 
 
-def damped_newton(*, secant: bool = True) -> optax.GradientTransformationExtraArgs:
+def damped_newton(*, secant: bool = True) -> "optax.GradientTransformationExtraArgs":
     """Levenberg–Marquardt steps on a given curvature, which secant updates correct near the optimum.
 
     `update` takes the cost's `value` and `curvature` at `params`, the `box` to stay in, and the
@@ -46,6 +48,7 @@ def damped_newton(*, secant: bool = True) -> optax.GradientTransformationExtraAr
     update returns to the best point and takes a shorter one. Steps do not depend on the units
     of the parameters.
     """
+    import optax
 
     def init(params: Any) -> NewtonState:
         identity, one = jnp.eye(len(params), dtype=params.dtype), jnp.ones((), params.dtype)

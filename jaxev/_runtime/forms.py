@@ -13,10 +13,13 @@ from weakref import WeakValueDictionary
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import PyTreeDef
 
 Shape = tuple[tuple[int, ...], np.dtype]
+
+_FUSED_PIECES = 8
+"""XLA fuses a concatenation of this many with what computes them. In a longer one each piece is a kernel."""
 
 
 class Slot(NamedTuple):
@@ -83,7 +86,11 @@ def pack(tree: Any) -> tuple[Array, tuple[PyTreeDef, tuple[Shape, ...]]]:
     leaves, structure = jax.tree.flatten(tree)
     shapes = tuple((jnp.shape(leaf), np.dtype(jnp.result_type(leaf))) for leaf in leaves)
     dtype = _row_type(shapes)
-    row = jnp.concatenate([jnp.zeros(0, dtype), *(jnp.ravel(leaf).astype(dtype) for leaf in leaves)])
+    pieces = [jnp.ravel(leaf).astype(dtype) for leaf in leaves if jnp.size(leaf)]
+    if len(pieces) > _FUSED_PIECES:
+        groups = (pieces[i : i + _FUSED_PIECES] for i in range(0, len(pieces), _FUSED_PIECES))
+        pieces = [lax.optimization_barrier(jnp.concatenate(group)) for group in groups]
+    row = jnp.concatenate(pieces) if pieces else jnp.zeros(0, dtype)
     return row, (structure, shapes)
 
 

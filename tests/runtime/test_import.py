@@ -9,7 +9,7 @@ import pytest
 import jaxev
 
 ONLY_WHEN_NEEDED = {
-    *("scipy", "narwhals", "blackjax", "pandas", "matplotlib", "jax.experimental.multihost_utils"),
+    *("scipy", "narwhals", "optax", "tqdm", "pandas", "matplotlib", "jax.experimental.multihost_utils"),
     *("jaxev._api.evidence", "jaxev._api.study", "jaxev._integrate"),
 }
 
