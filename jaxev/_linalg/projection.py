@@ -30,6 +30,9 @@ from jaxev._runtime.lanes import replace_if
 _SAFE_INFLATION = 1e3
 """Inner products lose as many digits as the largest variance inflation factor has."""
 
+_SAFE_RSS_LOSS = 1e5
+"""The sum of squared residuals keeps eleven digits."""
+
 
 class Projection(NamedTuple):
     factor: Array
@@ -51,32 +54,28 @@ def inflation(factor: Array, inverse: Array) -> Array:
 def project(columns: Blocks, others: Blocks, *, coarse: bool = False) -> Projection:
     """Factor the columns and project the others on them; if `coarse`, to a few digits. Not differentiable."""
     size, total = count(columns), count(columns) + count(others)
-    if not size or total <= FEW_VECTORS:
-        return project_stably(columns, others)
+    if not size:
+        empty = jnp.zeros((0, 0), others[0].dtype)
+        return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), gram(others))
+    if total <= FEW_VECTORS:
+        return _gram_schmidt(columns, others)
     if count(others) > 1 and columns[0].shape[1] > 4 * total:
-        quick = project_quickly(jnp.concatenate([*columns, *others]), size)
-        trusted = is_accurate(quick, coarse=coarse)
+        quick = _with_residual(jnp.concatenate([*columns, *others]), size)
+        trusted = _keeps_digits(quick, _cancelled(quick)[:-1], coarse=coarse, log_det=True)
     else:
         quick = _cholesky(columns, others)
         trusted = _worst_inflation(quick) < (_coarse_loss(quick.factor) if coarse else _SAFE_INFLATION)
     return replace_if(~trusted, _householder, quick, columns, others)
 
 
-def project_stably(columns: Blocks, others: Blocks) -> Projection:
-    """By orthogonal transformations, which lose half as many digits as inner products."""
-    if not count(columns):
-        empty = jnp.zeros((0, 0), others[0].dtype)
-        return Projection(empty, empty, jnp.zeros((count(others), 0), empty.dtype), gram(others))
-    return (_gram_schmidt if count(columns) + count(others) <= FEW_VECTORS else _householder)(columns, others)
-
-
 def project_quickly(stacked: Array, size: int) -> Projection:
-    """From the inner products of [columns | others], of which the first `size` are the columns. See `is_accurate`.
+    """From the inner products of [columns | others], of which the first `size` are the columns. See `is_accurate`."""
+    return factor_products(stacked_products(stacked, stacked), size)
 
-    The last vector, y, has its residual formed and projected again, which makes θ as accurate as a QR does.
-    """
-    table = stacked_products(stacked, stacked)
-    factor, inverse, inside, products = factor_products(table, size)
+
+def _with_residual(stacked: Array, size: int) -> Projection:
+    """The last vector, y, has its residual formed and projected again, which makes θ as accurate as a QR does."""
+    factor, inverse, inside, products = project_quickly(stacked, size)
     residual = stacked[-1] - mixed(matmul(inverse, inside[-1]), stacked[:size])
     pull = stacked_products(stacked, residual[None])[:, 0]
     again = matmul(pull[:size], inverse)
@@ -104,13 +103,30 @@ def factor_products(table: Array, size: int) -> Projection:
 
 
 def is_accurate(quick: Projection, *, coarse: bool = False, log_det: bool = True) -> Array:
-    """Whether inner products have kept enough digits: all but a few in a `log_det`, and ten in an error bar."""
-    factor, inverse, inside, products = quick
-    loss = _coarse_loss(factor) if coarse else max(_SAFE_INFLATION, epsilon(factor) ** -0.375)
-    coefficients = matmul(inside[:-1], inverse.T)
-    lengths = jnp.sqrt(jnp.sum(inside[:-1] ** 2, axis=1) + jnp.abs(diagonal(products)[:-1]))
-    cancelled = (lengths + matmul(jnp.abs(coefficients), jnp.sqrt(jnp.sum(factor**2, axis=0)))) ** 2
-    others_kept = jnp.all(cancelled <= loss * diagonal(products)[:-1])
+    """Whether inner products have kept enough digits. The last of the others is y."""
+    cancelled = _cancelled(quick)
+    loss = _coarse_loss(cancelled) if coarse else min(_SAFE_RSS_LOSS, epsilon(cancelled) ** -0.4)
+    rss_kept = cancelled[-1] <= loss * quick.products[-1, -1]
+    return rss_kept & _keeps_digits(quick, cancelled[:-1], coarse=coarse, log_det=log_det)
+
+
+def rss_rounding(quick: Projection) -> Array:
+    """The error that inner products leave in the last vector's sum of squared residuals."""
+    return epsilon(quick.factor) * _cancelled(quick)[-1]
+
+
+def _cancelled(found: Projection) -> Array:
+    """For each other vector, the size of the squares that cancel in its sum of squared residuals."""
+    factor, inverse, inside, products = found
+    coefficients = jnp.abs(matmul(inside, inverse.T))
+    lengths = jnp.sqrt(jnp.sum(inside**2, axis=1) + jnp.abs(diagonal(products)))
+    return (lengths + matmul(coefficients, jnp.sqrt(jnp.sum(factor**2, axis=0)))) ** 2
+
+
+def _keeps_digits(quick: Projection, cancelled: Array, *, coarse: bool, log_det: bool) -> Array:
+    """All but a few in a `log_det`, and ten in an error bar. `cancelled` is of the first others."""
+    loss = _coarse_loss(cancelled) if coarse else max(_SAFE_INFLATION, epsilon(cancelled) ** -0.375)
+    others_kept = jnp.all(cancelled <= loss * diagonal(quick.products)[: len(cancelled)])
     return others_kept & (_worst_inflation(quick) < (_SAFE_INFLATION if log_det and not coarse else loss))
 
 

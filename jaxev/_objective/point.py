@@ -59,6 +59,8 @@ class Trial(NamedTuple):
     point: Point
     accurate: Any
     """If not, the point has lost digits, and must be evaluated again with care."""
+    rounding: Any = 0.0
+    """The error of its value, beyond what its `blur` implies."""
 
 
 def blank_point(z: Array, details: Any, *, has_curvature: bool = True) -> Point:

@@ -39,4 +39,6 @@ class Pool(NamedTuple):
         return summed._replace(z=point.z, blur=jnp.sqrt(summed.blur), exact=point.exact, details=point.details)
 
     def total_trial(self, trial: Trial) -> Trial:
-        return trial if self.valid is None else Trial(self.total(trial.point), self.sum(1 - trial.accurate) == 0)
+        if self.valid is None:
+            return trial
+        return Trial(self.total(trial.point), self.sum(1 - trial.accurate) == 0, self.sum(trial.rounding))

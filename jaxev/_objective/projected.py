@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxev._linalg.projection import Projection, is_accurate, project_quickly, project_stably
+from jaxev._linalg.projection import Projection, is_accurate, project, project_quickly, rss_rounding
 from jaxev._linalg.small import epsilon, matmul, once, reciprocal
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem
@@ -48,7 +48,7 @@ class Measured(NamedTuple):
     projection: Projection
     noise_log_det: Array
     stable: Array
-    """Whether it comes from orthogonal transformations, not from inner products."""
+    """Whether it comes from the residuals themselves, not from inner products alone."""
 
     def is_accurate(self, **needs: bool) -> Array:
         return self.stable | is_accurate(self.projection, **needs)
@@ -80,7 +80,7 @@ def measure(problem: Problem, space: Space, z: Array, active: Array, *, stable: 
     blocks = problem.shortened(lambda part: whitened_vectors(part, values, active))
     if stable:
         others = Slopes.of(problem).blocks + 1
-        projection = project_stably(blocks[:-others], blocks[-others:])
+        projection = project(blocks[:-others], blocks[-others:])
     else:
         projection = project_quickly(once(jnp.concatenate(blocks)), problem.model.size)
     noise_log_det = problem.total(lambda part: part.whitening(values).log_det)
@@ -137,7 +137,8 @@ def projected(outline: Problem, space: Space, measured: Measured, constant: Any,
     if coarse:
         factor = measured.projection.factor
         point = point._replace(details=Basin(theta, matmul(factor.T, factor)))
-    return Trial(point, measured.is_accurate(coarse=coarse, log_det=penalised))
+    rounding = jnp.where(measured.stable, 0, rss_rounding(measured.projection) / variance)
+    return Trial(point, measured.is_accurate(coarse=coarse, log_det=penalised), rounding)
 
 
 def masked(columns: Any, active: Array) -> list[Array]:

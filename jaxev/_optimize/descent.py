@@ -135,19 +135,19 @@ def _result_of(progress: Progress) -> Descent:
 def _step(progress: Progress, z: Array, trial: Trial, *, rules: Rules, value_fn: Callable | None) -> tuple:
     """The progress, the next z, and two flags: whether to go on, and whether to evaluate z again with care."""
     point = _usable(trial.point, progress.result.point, progress.box)
-    result, approaching, slack, running = _judge(progress, point, rules)
+    result, approaching, slack, running = _judge(progress, point, trial.rounding, rules)
     memory, updates = _update(progress, point, result.point, approaching, slack, rules, value_fn)
     stepped = progress._replace(result=result, memory=memory, approaching=approaching), progress.box.clip(z + updates)
     inaccurate = jnp.logical_not(trial.accurate)
     return *select(inaccurate, (progress, z), stepped), [running | inaccurate, inaccurate]
 
 
-def _judge(progress: Progress, point: Point, rules: Rules) -> tuple[Descent, Array, Array, Array]:
+def _judge(progress: Progress, point: Point, rounding: Array, rules: Rules) -> tuple[Descent, Array, Array, Array]:
     """The result so far; whether it is still approaching the basin; the slack in the cost; and whether to go on."""
     last, box, tolerance = progress.result.point, progress.box, progress.tolerance
     basis, is_first = rules.basis_to_approach(point), progress.result.steps < 0
     value, lowest = (_as_seen(p, progress.approaching, basis).value for p in (point, last))
-    slack = jnp.where(is_first, 0, termination.slack_of(last))
+    slack = jnp.where(is_first, 0, termination.slack_of(last) + 2 * rounding)
     kept, slack = once((is_first | (value <= lowest + slack), slack))
     best = select(kept, point, last)
 

@@ -14,6 +14,9 @@ from jaxev._runtime.memory import host_memory
 PACKED_ELEMENTS = 2048
 """Arrays up to this size are copied into one argument."""
 
+VECTOR_LANES = 32
+"""With this many lanes in a chunk, arithmetic on a few parameters runs faster across the lanes than within each."""
+
 UNROLLED = 6
 """The largest order at which a small product or a triangular inverse is written out."""
 

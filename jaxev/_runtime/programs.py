@@ -13,9 +13,10 @@ from jax.stages import Lowered
 
 from jaxev._runtime.executables import KEPT, executable
 from jaxev._runtime.forms import Form, Packed, View, pack
-from jaxev._runtime.hardware import scratch_budget
+from jaxev._runtime.hardware import VECTOR_LANES, scratch_budget
 from jaxev._runtime.lanes import AXIS
 from jaxev._runtime.precision import own_settings
+from jaxev._runtime.vectorise import with_lanes_last
 
 
 class Mode(Enum):
@@ -88,7 +89,8 @@ def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, devi
             rows = on_chunk(*gathered([*tables[:updated], *arrays[updated:]], lanes))
             return [table.at[lanes].set(new, **_IN_BOUNDS) for table, new in zip(tables, rows, strict=True)]
 
-        on_chunk = jax.jit(some_lanes(chunk), inline=True)
+        lanes_last = not call.has_data and chunk >= VECTOR_LANES and device.platform == "cpu"
+        on_chunk = jax.jit(with_lanes_last(one_lane, per_lane, chunk) if lanes_last else some_lanes(chunk), inline=True)
         shapes = [jax.ShapeDtypeStruct((chunk,) * slot.per_lane + slot.shape, slot.dtype) for slot in call.slots]
         fresh = [jnp.zeros((capacity, *rows.shape[1:]), rows.dtype) for rows in on_chunk.eval_shape(*shapes)[updated:]]
         return lax.fori_loop(0, -(-order[-1] // chunk), one_chunk, [*arrays[:updated], *fresh])

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxev._linalg.projection import factor_products
 from jaxev._linalg.small import add, epsilon, matmul, once, solve_positive
 from jaxev._linalg.vectors import mixed
+from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
 from jaxev._objective.pool import Pool
 from jaxev._objective.projected import Measured, Slopes, whitened_vectors
@@ -61,7 +62,7 @@ class Scanned(NamedTuple):
 
 
 def regress_on_others(
-    outline: Problem, space: Space, measured: Measured, active: Array, theta: Array, slot: Array
+    family: Family, outline: Problem, space: Space, measured: Measured, active: Array, theta: Array, slot: Array
 ) -> Others:
     """The others may also move, to first order. Held still, they would favour a candidate that merges with one of
     them to mimic its derivative, over the one that splits a blend in two."""
@@ -70,17 +71,27 @@ def regress_on_others(
     found = under_priors(measured.projection, model.priors(values, dtype), coarse=True)
 
     # How the fit moves with each basis parameter, and then y, as combinations of [derivatives of columns | y].
-    moves = slopes.of_entry[model.layout.basis & (model.size > 1)] * matmul(slopes.of_column, theta)
+    columns, entries = (jnp.asarray(table)[slot] for table in _of_others(family, model, slopes))
+    moves = jnp.asarray(slopes.of_entry)[entries] * matmul(slopes.of_column, theta)
     targets = jnp.pad(moves, ((0, 1), (0, 1))).at[-1, -1].set(1)
     products = matmul(matmul(targets, found.products), targets.T)
     second = factor_products(products * _ridge(products, _DEPENDENT_MOVE), len(moves))
     residuals = jnp.concatenate([-matmul(targets, found.coefficients), targets], axis=1)
     of_moves = matmul(second.inverse.T, residuals[:-1])
-    of_columns = jnp.pad(found.root.T, ((0, 0), (0, targets.shape[1])))
+    of_columns = jnp.pad(found.root.T[columns], ((0, 0), (0, targets.shape[1])))
     of_residual = residuals[-1] - matmul(second.inside[0], of_moves)
     weights = jnp.concatenate([of_columns, of_moves, of_residual[None]])
     rss = jnp.maximum(second.products[0, 0], 0)
     return Others(natural, active, slot, weights, rss, outline.variance(rss, values), measured.noise_log_det)
+
+
+def _of_others(family: Family, model: BoundModel, slopes: Slopes) -> tuple[np.ndarray, np.ndarray]:
+    """For each slot, the columns and the basis entries that may add to the others' basis. The rest would add zeros."""
+    outside = np.array([~np.isin(np.arange(model.size), own) for own in family.columns(model)])
+    moving = outside @ (slopes.of_entry @ slopes.of_column > 0).T
+    # A correlated prior ties a slot's coefficients to the others'.
+    kept = outside | model.has_gaussian
+    return tuple(np.array([np.flatnonzero(row) for row in mask], int) for mask in (kept, moving))  # type: ignore[return-value]
 
 
 def _ridge(products: Array, power: float) -> np.ndarray:
@@ -136,7 +147,7 @@ def scan(family: Family, grid: Grid, problem: Problem, others: Others, pool: Poo
 def _beyond(inside: Array, own: Array) -> Array:
     """The products among each candidate's columns, less those of their parts `inside` the others' orthonormal basis."""
     parts = inside[..., None] * inside[..., None, :]
-    spanned = add(parts) if len(parts) <= ELIMINATED else jnp.sum(parts, axis=0)
+    spanned = add(parts) if 0 < len(parts) <= ELIMINATED else jnp.sum(parts, axis=0)
     # The ridge makes a candidate that the others already span worth nothing.
     return own * (1 + 1e4 * epsilon(own) * np.eye(own.shape[-1], dtype=own.dtype)) - spanned
 

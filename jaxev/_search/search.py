@@ -95,7 +95,7 @@ def _visit(
     lanes, job, space = cost.lanes, cost.job, cost.space
 
     def others_of(measured: Held[Measured]) -> tuple:
-        return lanes.call(fit_others, job.outline, space, state, measured, where=where)
+        return lanes.call(fit_others, job.outline, space, state, measured, where=where, family=family)
 
     def stably(z: Held[Array]) -> tuple:
         return others_of(cost.measured_stably(measured, z, inaccurate))

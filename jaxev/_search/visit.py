@@ -25,11 +25,12 @@ _UNUSED = 0.5
 """An opening is unused if the placed columns leave this share of its sum of squares."""
 
 
-def fit_others(outline: Problem, space: Space, course: Course, measured: Measured) -> tuple[Others, Array]:
+def fit_others(outline: Problem, space: Space, course: Course, measured: Measured, *, family: int) -> tuple[Others, Array]:
     """Also returns whether what was measured has lost too many digits."""
     model, run = outline.model, course.run
     active = run.placement.active & ~visited_columns(model, run)
-    others = regress_on_others(outline, space, measured, active, run.placement.basin.theta, next_slot(model, run)[1])
+    theta, slot = run.placement.basin.theta, next_slot(model, run)[1]
+    others = regress_on_others(families(model)[family], outline, space, measured, active, theta, slot)
     return others, ~measured.is_accurate(coarse=True)
 
 
