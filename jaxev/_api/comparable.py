@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxev._api.evidence import Integration, improper_parameters
-from jaxev._batch.stages import Stage
+from jaxev._batch.stages import for_each
 from jaxev._io.data import Arrays
 from jaxev._model.block import Block
 from jaxev._model.bound import BoundModel
@@ -130,7 +130,7 @@ def _same_columns(pair: dict[Any, Integration], terms: dict[Any, list[int]]) -> 
         return False
     with jax.enable_x64(True):
         data = {name: one.data[np.arange(1)] for name, one in pair.items()}
-        first, second = (Stage(_flat_columns, data[name], None, tuple(terms[name])).run(data[name])[0] for name in pair)
+        first, second = (for_each(_flat_columns, data[name], None, tuple(terms[name]))[0] for name in pair)
     scale = np.linalg.norm(first, axis=0)
     change = np.linalg.lstsq(first / scale, second)[0] / scale[:, None]
     spans = np.all(np.linalg.norm(first @ change - second, axis=0) <= 1e-9 * np.linalg.norm(second, axis=0))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxev._api.evidence import Integration
-from jaxev._batch.stages import Stage
+from jaxev._batch.stages import for_each
 from jaxev._integrate.axes import Axes
 from jaxev._integrate.integrand import evaluate
 from jaxev._integrate.marginalise import Posteriors
@@ -70,7 +70,7 @@ def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None, criterion: st
         batch = Posteriors(data)
         mode, typical, volume = batch.modes(0)[0].positions[0], batch.widths[0], np.zeros(())
         if integration.model.has_poles:
-            volume = Stage(_log_det, data, batch.axes.natural(mode), None).run(data)[0]
+            volume = for_each(_log_det, data, batch.axes.natural(mode), None)[0]
         return LogDensity(data.kept().runnable(with_arrays=True), _unconstrained(batch.axes, mode), typical, volume)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxev._api.evidence import TOLERANCE, Evidence, Integration
-from jaxev._batch.stages import Stage
+from jaxev._batch.stages import for_each
 from jaxev._integrate.conditional import averaged, complete_draw
 from jaxev._io.data import Arrays
 from jaxev._io.export import dataset, entries, frame, variables
@@ -135,7 +135,7 @@ def sample(
     outcome, shape, bound = integration.outcome, integration.data.shape, integration.model
     data = integration.data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value))
     with jax.enable_x64(True):
-        params, theta = Stage(_complete, data, np.int64(seed), integration.lanes).run(data)
+        params, theta = for_each(_complete, data, np.int64(seed), integration.lanes)
     usable = np.broadcast_to((outcome.status == Status.OK)[:, None], params.shape[:2])
     origins = data.origins.keeping_overflows(bound, params, usable)
     integration.data = replace(integration.data.kept(), origins=origins)
@@ -165,7 +165,7 @@ def average_prediction(integration: Integration, x: Any, noise: bool, yerr: Any,
         model = model_at(data.binding.model, outcome.natural[:, 0], common, own[0], noise)
         data = data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value, *own))
         static = Request(rows, noise, full_cov=False, given_params=True), integration.lanes
-        found = Stage(_average, data, (model, common), static).run(data)
+        found = for_each(_average, data, (model, common), static)
     return Prediction(*(array.reshape(data.shape + array.shape[1:]) for array in found))
 
 

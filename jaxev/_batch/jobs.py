@@ -82,7 +82,7 @@ class Batch:
             return algorithm(self._block(lanes, *members, common))
 
         members, same_everywhere = (batched._replace(grids=own), self.reduced), (self.model, data.common)
-        return over_batch(on_block, members, self.plan, progress=progress, divided=same_everywhere)
+        return over_batch(on_block, members, self.plan, progress=progress, divided=same_everywhere, rehearsed=True)
 
     def grids(self) -> Grids:
         """The search's grids, in NumPy. Their leading axis is over the data sets, or has length 1 if x is common."""
@@ -102,7 +102,7 @@ class Batch:
             problem, given = self._problem(lanes, common, members), _starts(lanes, common, members)
             return lanes.call(_listed, *survey(lanes, self.model, problem, lanes.common(self.outline), given).grids)
 
-        return tuple(over_batch(on_block, members, plan, divided=(self.model, data.common)))
+        return tuple(over_batch(on_block, members, plan, divided=(self.model, data.common), rehearsed=True))
 
     def _plan(self, total: int, same_columns: bool) -> Plan:
         model, data = self.model, self.data

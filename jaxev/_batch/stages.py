@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,22 +11,13 @@ from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
 from jaxev._runtime.batches import map_batch
 from jaxev._runtime.hardware import chunk_size
-from jaxev._runtime.progress import Progress
 
 
-@dataclass(frozen=True)
-class Stage:
-    """`fn(problem, arrays, extra, static)` for each data set, `chunk` of them at once."""
-
-    fn: Callable[[Problem, Arrays, Any, Any], Any]
-    data: Data
-    extra: Any
-    static: Any
-    chunk: int = 1
-
-    def run(self, data: Data, progress: Progress | None = None) -> Any:
-        common = data.binding.model, data.common, self.extra
-        return map_batch(_on_problem, common, data.batched, (self.fn, self.static), self.chunk, progress=progress)
+def for_each(
+    fn: Callable[[Problem, Arrays, Any, Any], Any], data: Data, extra: Any, static: Any, chunk: int = 1
+) -> Any:
+    """`fn(problem, arrays, extra, static)` for each data set, `chunk` of them at once, in this process alone."""
+    return map_batch(_on_problem, (data.binding.model, data.common, extra), data.batched, (fn, static), chunk)
 
 
 def _on_problem(common: tuple, member: Arrays, static: tuple) -> Any:

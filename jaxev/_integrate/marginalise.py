@@ -8,7 +8,7 @@ from jax import Array
 from numpy.random import Generator
 
 from jaxev._batch.optima import find_optima
-from jaxev._batch.stages import Stage, lanes
+from jaxev._batch.stages import for_each, lanes
 from jaxev._integrate.axes import Axes
 from jaxev._integrate.causes import inspect
 from jaxev._integrate.importance import Budget, learn
@@ -50,7 +50,7 @@ def marginalise(data: Data, seed: int, budget: Budget) -> tuple[Outcome, np.ndar
 
 def _in_closed_form(data: Data, kept: int) -> Found:
     total, chunk = data.total, lanes(data.binding.model, data.binding.rows, data.total, fewest=2)
-    log_value, cause = Stage(_at_no_parameters, data, None, None, chunk).run(data)
+    log_value, cause = for_each(_at_no_parameters, data, None, None, chunk)
     zero, seeds = np.zeros(total), np.zeros((total, kept), np.uint32)
     integral = Integral(log_value, zero, zero == 0, zero + kept, zero - np.inf, np.zeros((total, 0, kept)), seeds)
     return Found(integral, cause, zero != 0)
@@ -88,7 +88,7 @@ class Posteriors:
         self.widths = np.zeros((data.total, model.layout.size))
         if defaulted_scales(model):
             chunk = lanes(model, data.binding.rows, data.total, fewest=2)
-            self.widths = Stage(_widths, data, None, None, chunk).run(data)
+            self.widths = for_each(_widths, data, None, None, chunk)
 
         # The scans that only open the search belong to no group.
         first, scanned = 0, []

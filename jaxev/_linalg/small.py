@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxev._runtime.hardware import ELIMINATED, UNROLLED
 from jaxev._linalg.elimination import eliminate
+from jaxev._runtime.hardware import ELIMINATED, UNROLLED
 from jaxev._runtime.lanes import replace_if
 
 T = TypeVar("T")

@@ -141,7 +141,7 @@ def projected(outline: Problem, space: Space, measured: Measured, constant: Any,
     return Trial(point, measured.is_accurate(coarse=coarse, log_det=penalised), rounding)
 
 
-def masked(columns: Any, active: Array) -> list[Array]:
+def masked(columns: Any, active: Array | np.ndarray) -> list[Array]:
     ends = np.cumsum([len(block) for block in columns], dtype=int)
     pairs = zip(ends, columns, strict=True)
     return [jnp.where(active[end - len(block) : end, None], block, 0) for end, block in pairs]

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxev._batch.stages import Stage, lanes
+from jaxev._batch.stages import for_each, lanes
 from jaxev._io.data import Arrays, Data
 from jaxev._io.origins import Origins
 from jaxev._model.bound import BoundModel
@@ -61,7 +61,7 @@ def _satterthwaite(data: Data, estimate: Estimate) -> np.ndarray:
         data = data.runnable(with_arrays=True).with_own(state=(squares, covariance, estimate.theta, shifts))
         chunk = lanes(model, data.binding.rows, max(data.total, 2), fewest=2)
         # `together` keeps it in this process, since the others of `jax.distributed` may not ask for intervals.
-        return Stage(_dof_of_one, data, None, data.origins.kept, chunk).run(data)
+        return for_each(_dof_of_one, data, None, data.origins.kept, chunk)
 
 
 def _dof_of_one(problem: Problem, arrays: Arrays, _: None, kept: frozenset[int]) -> Array:

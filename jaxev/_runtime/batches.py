@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxev._runtime.forms import Packed
 from jaxev._runtime.hardware import Plan, cores, devices, on_cpu
-from jaxev._runtime.host import HostLanes, StoppedError
+from jaxev._runtime.host import HostLanes, Rehearsal, StoppedError
 from jaxev._runtime.processes import across_processes
 from jaxev._runtime.progress import Progress
 
@@ -23,23 +24,34 @@ _THREADS_OF_AN_ACCELERATOR = 2
 
 
 def over_batch(
-    algorithm: Algorithm, batched: Any, plan: Plan, *, progress: Progress | None = None, divided: Any = None
+    algorithm: Algorithm,
+    batched: Any,
+    plan: Plan,
+    *,
+    progress: Progress | None = None,
+    divided: Any = None,
+    rehearsed: bool = False,
 ) -> Any:
     """The algorithm's results for each row of the batched arrays, stacked, in NumPy.
 
     With `divided`, the processes of `jax.distributed` share the work. It holds the caller's arrays that are common to
-    the batch, which must be the same in every process.
+    the batch, which must be the same in every process. An algorithm that looks at no numbers but its flags can be
+    `rehearsed`, so that its kernels compile side by side.
     """
     leaves = jax.tree.leaves(batched)
-    total, forms = leaves[0].shape[0] if leaves else 1, []
+    total = leaves[0].shape[0] if leaves else 1
+    forms: list[Packed] = []
 
     def table_of(first: int, last: int) -> np.ndarray:
         tables, lock = {}, Lock()
 
         def run_block(rows: slice, device: Any, stopped: Event | None) -> None:
-            lanes = HostLanes(plan, rows.stop - rows.start, device, stopped)
-            with jax.enable_x64(True):
-                result = algorithm(lanes, jax.tree.map(lambda leaf: _rows_of(leaf, rows), batched))
+            members, count = jax.tree.map(lambda leaf: _rows_of(leaf, rows), batched), rows.stop - rows.start
+            lanes = HostLanes(plan, count, device, stopped)
+            if rehearsed:
+                lanes.before_waiting = [lambda: algorithm(Rehearsal(plan, count, device, stopped), members)]
+            with jax.enable_x64(True), jax.set_mesh(None):
+                result = algorithm(lanes, members)
             table = lanes.table(result)[: lanes.count]
             with lock:
                 tables[rows.start], forms[:] = table, [result.form]
@@ -64,9 +76,12 @@ def map_batch(
     static: Hashable,
     chunk: int = 1,
     *,
-    progress: Progress | None = None,
+    divided: bool = False,
 ) -> Any:
-    """The one kernel `fn(common, member, static)` for each member of a batch, `chunk` of them in a `vmap`."""
+    """The one kernel `fn(common, member, static)` for each member of a batch, `chunk` of them in a `vmap`.
+
+    If it is `divided` among processes, all of them must make the call.
+    """
     leaves = jax.tree.leaves(batched)
     total, held = leaves[0].shape[0] if leaves else 1, sum(math.prod(leaf.shape[1:]) for leaf in leaves)
     plan = Plan(1, 1, 1, 1) if chunk == 1 else Plan.of(max(total, 2), chunk, held)
@@ -74,7 +89,7 @@ def map_batch(
     def algorithm(lanes: HostLanes, members: Any) -> Any:
         return lanes.call(_as_one_value, lanes.common(common), lanes.members(members), fn=fn, static=static)
 
-    return over_batch(algorithm, batched, plan, progress=progress)[0]
+    return over_batch(algorithm, batched, plan, divided=common if divided else None)[0]
 
 
 def _as_one_value(common: Any, member: Any, *, fn: Callable, static: Hashable) -> list:

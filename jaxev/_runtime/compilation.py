@@ -5,16 +5,25 @@ from functools import lru_cache
 from typing import Any
 
 import jax
+import numpy as np
+
+from jaxev._runtime.executables import executable
+from jaxev._runtime.hardware import devices
 
 KEPT = 48
 
 
 @lru_cache(maxsize=KEPT)
-def _jitted(fn: Callable, structure: Any) -> Callable:
+def _jitted(fn: Callable, structure: Any) -> Any:
     return jax.jit(lambda leaves: fn(*structure.unflatten(leaves)))
 
 
 def compiled(fn: Callable[..., Any], arguments: tuple) -> Any:
-    """`jax.jit(fn)(*arguments)`."""
+    """`jax.jit(fn)(*arguments)`. Outside a trace, its code is kept on disk."""
     leaves, structure = jax.tree.flatten(arguments)
-    return _jitted(fn, structure)(leaves)
+    jitted = _jitted(fn, structure)
+    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+        return jitted(leaves)
+    leaves = list(map(np.asarray, leaves))
+    key = fn, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    return executable(key, devices()[0], lambda: (jitted.lower(leaves), None)).run(leaves)

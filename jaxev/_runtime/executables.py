@@ -6,6 +6,7 @@ class of the user's, the program is traced and found by its text.
 
 import logging
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from jaxev._runtime.compiler import build
 from jaxev._runtime.environment import environment, source_is_as_imported, tracing_settings
 from jaxev._runtime.fingerprint import OpaqueError, fingerprint
 from jaxev._runtime.forking import require_working_jax
+from jaxev._runtime.hardware import cores
 from jaxev._runtime.progress import compiling
 
 KEPT = 256
@@ -38,13 +40,33 @@ class Executable(NamedTuple):
     """The memory that one call takes beyond its arguments and results."""
 
 
+class Order(NamedTuple):
+    """Code that may still be compiling."""
+
+    description: Any
+    code: Future[Executable]
+
+    @classmethod
+    def filled(cls, code: Executable) -> "Order":
+        done: Future[Executable] = Future()
+        done.set_result(code)
+        return cls(code.description, done)
+
+    def wait(self) -> Executable:
+        if self.code.done():
+            return self.code.result()
+        with compiling():
+            return self.code.result()
+
+
 @dataclass
 class _Slot:
-    code: Executable | None = None
+    order: Order | None = None
     making: Any = field(default_factory=Lock)
 
 
 _finding = Lock()
+_compilers = ThreadPoolExecutor(cores(), "jaxev compiler")
 
 
 @lru_cache(maxsize=KEPT)
@@ -53,6 +75,10 @@ def _slot(key: Hashable, device: jax.Device, settings: tuple) -> _Slot:
 
 
 def executable(key: Hashable, device: jax.Device, lower: Lower) -> Executable:
+    return order(key, device, lower).wait()
+
+
+def order(key: Hashable, device: jax.Device, lower: Lower) -> Order:
     """The code for this key. `lower` traces it and describes its results, and is called only if there is none yet.
 
     The key must tell all that `lower` reads, but for jaxev's source and JAX's settings. Threads wait for one another
@@ -62,18 +88,17 @@ def executable(key: Hashable, device: jax.Device, lower: Lower) -> Executable:
     with _finding:
         slot = _slot(key, device, tracing_settings())
     with slot.making:
-        if slot.code is None:
-            slot.code = _load_or_compile(key, device, lower)
-        return slot.code
+        if slot.order is None:
+            slot.order = _load_or_compile(key, device, lower)
+        return slot.order
 
 
-def _load_or_compile(key: Hashable, device: jax.Device, lower: Lower) -> Executable:
+def _load_or_compile(key: Hashable, device: jax.Device, lower: Lower) -> Order:
     place = folder.cache_folder()
     surroundings = place and environment(device)
     if not place or not surroundings:
         with compiling():
-            lowered, description = lower()
-            return _described(build(lowered, device).compiled, description)
+            return _compile(device, *lower(), lambda _: None)
     disk = _Disk(place, surroundings, device)
     try:
         name = fingerprint(key, disk.stand_ins)
@@ -81,12 +106,12 @@ def _load_or_compile(key: Hashable, device: jax.Device, lower: Lower) -> Executa
         _log.debug("tracing, since the key holds %r", error.args[0])
         name = None
     if name and (code := disk.load(name)):
-        return code
+        return Order.filled(code)
     with compiling():
         return _from_trace(disk, name, *lower())
 
 
-def _from_trace(disk: "_Disk", name: str | None, lowered: Lowered, description: Any) -> Executable:
+def _from_trace(disk: "_Disk", name: str | None, lowered: Lowered, description: Any) -> Order:
     """`name` is the key's fingerprint, if it has one."""
     text = lowered.as_text()
     forms = _Forms(lowered.in_tree, lowered.out_tree, description)
@@ -98,13 +123,27 @@ def _from_trace(disk: "_Disk", name: str | None, lowered: Lowered, description: 
             _log.debug("compiling, since the program has %s", error)
             name = None
         if name and (code := disk.load(name, forms)):
-            return code
+            return Order.filled(code)
 
-    compiled, fresh = build(lowered, disk.device)
-    code = _described(compiled, description)
-    if name and fresh:
-        disk.store(name, code, text, stored_forms)
-    return code
+    def keep(code: Executable) -> None:
+        if name:
+            disk.store(name, code, text, stored_forms)
+
+    return _compile(disk.device, lowered, description, keep)
+
+
+def _compile(device: jax.Device, lowered: Lowered, description: Any, keep: Callable[[Executable], None]) -> Order:
+    """On another thread, so that the caller can trace the next program meanwhile."""
+
+    @jax.enable_x64(jax.config.jax_enable_x64)
+    def work() -> Executable:
+        compiled, fresh = build(lowered, device)
+        code = _described(compiled, description)
+        if fresh:
+            keep(code)
+        return code
+
+    return Order(description, _compilers.submit(work))
 
 
 class _Forms(NamedTuple):

@@ -72,7 +72,8 @@ class Plan(NamedTuple):
 
     @classmethod
     def whole(cls, total: int) -> "Plan":
-        return cls(*[max(total, 1)] * 4, together=True)
+        size = max(total, 1)
+        return cls(size, size, size, size, together=True)
 
     @classmethod
     def of_draws(cls, total: int) -> "Plan":

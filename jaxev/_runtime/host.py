@@ -12,7 +12,7 @@ import numpy as np
 from jaxev._runtime.forms import Form, Given, Packed, Value, View
 from jaxev._runtime.hardware import PACKED_ELEMENTS, Plan
 from jaxev._runtime.lanes import Flags, Lanes
-from jaxev._runtime.programs import Mode, program
+from jaxev._runtime.programs import Mode, Program, Shape, program
 
 T = TypeVar("T")
 
@@ -32,6 +32,8 @@ class HostLanes(Lanes):
         self.plan, self.count, self.device, self._stopped = plan, count, device, stopped
         self.mode = Mode.TOGETHER if plan.together else Mode.ALONE if plan.capacity == 1 else Mode.CHOSEN
         self.everywhere = np.arange(plan.capacity) < count
+        self.before_waiting: list[Callable[[], Any]] = []
+        """What to do, once, before it first waits for the compiler."""
 
     def common(self, tree: T, *, has_data: bool = False) -> T:
         leaves, structure = jax.tree.flatten(tree)
@@ -49,8 +51,7 @@ class HostLanes(Lanes):
         leaves, structure = jax.tree.flatten(tree)
         shapes = tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves)
         form = Given.of(structure, shapes, (False,) * len(leaves), True, has_data)
-        arrays = jax.device_put([self._filled(leaf) for leaf in leaves], self.device)
-        return Value(form, tuple(arrays))  # type: ignore[return-value]
+        return Value(form, tuple(self._placed(self._filled(leaf)) for leaf in leaves))  # type: ignore[return-value]
 
     def for_one_call(self, rows: np.ndarray) -> Any:
         """As `members`, for an array that is read once. It goes with the call, which is faster than `device_put`."""
@@ -87,7 +88,7 @@ class HostLanes(Lanes):
             turn += 1
         return state, running
 
-    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any) -> T:
+    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any, usual: bool = False) -> T:
         return procedure(*operands) if self.anywhere(needed) else otherwise
 
     def anywhere(self, flags: Flags) -> bool:
@@ -99,13 +100,10 @@ class HostLanes(Lanes):
         return other
 
     def _run(self, kernel: Callable, updated: int, arguments: tuple, where: np.ndarray, static: dict) -> Any:
-        if self._stopped is not None and self._stopped.is_set():
-            raise StoppedError
-        plan, (forms, arrays) = self.plan, self._spread(arguments)
-        chunk = 1
-        if self.mode is Mode.CHOSEN:
-            chunk = plan.chunk if any(form.has_data for form in forms) else plan.small_chunk
-        code = program(kernel, forms, tuple(static.items()), updated, self.mode, plan.capacity, chunk, self.device)
+        code, arrays = self._program(kernel, updated, arguments, static)
+        if self.before_waiting and not code.is_ready:
+            self.before_waiting.pop()()
+        tables: list
         if self.mode is Mode.CHOSEN:
             tables = code.run(*arrays, _order(where))
         elif self.mode is Mode.TOGETHER:
@@ -114,12 +112,23 @@ class HostLanes(Lanes):
             tables = code.run(*arrays)
         else:
             tables = [*arrays[:updated], *(np.zeros(*form.slots[0][:2]) for form in code.results[updated:])]
-        values = [Value(form, (table,)) for form, table in zip(code.results, tables, strict=True)]
-        return tuple(values) if code.is_tuple else values[0]
+        return _values(code, tables)
+
+    def _program(self, kernel: Callable, updated: int, arguments: tuple, static: dict) -> tuple[Program, tuple]:
+        """Also returns the arguments' arrays."""
+        if self._stopped is not None and self._stopped.is_set():
+            raise StoppedError
+        plan, (forms, arrays) = self.plan, self._spread(arguments)
+        chunk = 1
+        if self.mode is Mode.CHOSEN:
+            chunk = plan.chunk if any(form.has_data for form in forms) else plan.small_chunk
+        shape = Shape(updated, self.mode, plan.capacity, chunk)
+        return program(kernel, forms, tuple(static.items()), shape, self.device), arrays
 
     def _spread(self, arguments: tuple) -> tuple[tuple[Form, ...], tuple]:
         """The form of each argument, and all their arrays."""
-        forms, arrays = [], []
+        forms: list[Form] = []
+        arrays: list = []
         for argument in arguments:
             form, own = argument if type(argument) is Value else self._held(argument)
             forms.append(form)
@@ -158,6 +167,36 @@ class HostLanes(Lanes):
         filled = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(rows.dtype).reshape(shape)
         filled[: len(rows)] = rows
         return filled
+
+
+class Rehearsal(HostLanes):
+    """Goes once through an algorithm's loops and usual branches, to start compiling its kernels. It runs none."""
+
+    def table(self, value: Any) -> np.ndarray:
+        return np.zeros((self.plan.capacity, *value.form.slots[0].shape))
+
+    def repeat(
+        self, body: Callable[[Any, T, Flags], tuple[T, Flags]], state: T, running: Flags, *, leaving: float = 0
+    ) -> tuple[T, Flags]:
+        return body(np.int32(0), state, running)
+
+    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any, usual: bool = False) -> T:
+        return procedure(*operands) if usual else otherwise
+
+    def _run(self, kernel: Callable, updated: int, arguments: tuple, where: np.ndarray, static: dict) -> Any:
+        code, _ = self._program(kernel, updated, arguments, static)
+        return _values(code, [None] * len(code.results))
+
+    def _placed(self, array: Any) -> Any:
+        return array
+
+    def _filled(self, rows: Any) -> Any:
+        return np.broadcast_to(np.zeros((), rows.dtype), (self.plan.capacity, *rows.shape[1:]))
+
+
+def _values(code: Program, tables: list) -> Any:
+    values = [Value(form, (table,)) for form, table in zip(code.results, tables, strict=True)]
+    return tuple(values) if code.is_tuple else values[0]
 
 
 def _assembled(*leaves: Any, structure: Any) -> Any:

@@ -70,8 +70,11 @@ class Lanes(ABC):
         """
 
     @abstractmethod
-    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any) -> T:
-        """`procedure(*operands)` if any lane needs it. It must itself leave the other lanes as `otherwise` has them."""
+    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any, usual: bool = False) -> T:
+        """`procedure(*operands)` if any lane needs it. It must itself leave the other lanes as `otherwise` has them.
+
+        Unless it is `usual`, its kernels are compiled only once they are needed.
+        """
 
     def scanning(self) -> "Lanes":
         """For kernels whose lanes share much of their work, and so run best with more of them at once."""
@@ -122,7 +125,7 @@ class _TracedLanes(Lanes):
         state = jax.tree.map(lambda leaf: jnp.where(running, leaf, leaf), state)
         return lax.while_loop(lambda carry: carry[2], one_turn, (jnp.int32(0), state, jnp.asarray(running)))[1:]
 
-    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any) -> T:
+    def when(self, needed: Flags, procedure: Callable[..., T], otherwise: T, *operands: Any, usual: bool = False) -> T:
         if isinstance(needed, np.bool):
             return procedure(*operands) if needed else otherwise
         return replace_if(needed, procedure, otherwise, *operands)

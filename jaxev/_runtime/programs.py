@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.sharding import SingleDeviceSharding
 from jax.stages import Lowered
 
-from jaxev._runtime.executables import KEPT, executable
+from jaxev._runtime.executables import KEPT, order
 from jaxev._runtime.forms import Form, Packed, View, pack
 from jaxev._runtime.hardware import VECTOR_LANES, scratch_budget
 from jaxev._runtime.lanes import AXIS
@@ -25,38 +25,45 @@ class Mode(Enum):
     CHOSEN = "the chosen lanes, gathered a chunk at a time"
 
 
-class Program(NamedTuple):
-    run: Callable[..., list[Array]]
-    """Takes the arguments' arrays; and then, unless there is one lane, which lanes to compute."""
-    results: tuple[Packed, ...]
-    is_tuple: bool
+class Shape(NamedTuple):
+    updated: int
+    """How many of the first arguments are replaced by the first results, in the lanes that are computed."""
+    mode: Mode
+    capacity: int
+    chunk: int
+
+
+class Program:
+    """Making one traces the kernel, unless its code is on disk, and starts the compiler."""
+
+    def __init__(self, call: View, shape: Shape, device: Any):
+        self._call, self._shape, self._device = call, shape, device
+        self._order = order((call, shape), device, lambda: _lower(call, shape, device))
+        results, self.is_tuple = self._order.description
+        self.results = tuple(Packed.of(*result, True) for result in results)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._order.code.done()
+
+    @cached_property
+    def run(self) -> Callable[..., list[Array]]:
+        """Takes the arguments' arrays; and then, unless there is one lane, which lanes to compute."""
+        code, shape = self._order.wait(), self._shape
+        excess = code.scratch_bytes / scratch_budget(self._device)
+        if shape.mode is not Mode.CHOSEN or shape.chunk == 1 or excess <= 1:
+            return code.run
+        smaller = shape._replace(chunk=max(shape.chunk >> int(excess).bit_length(), 1))
+        return Program(self._call, smaller, self._device).run
 
 
 @lru_cache(maxsize=KEPT)
-def program(
-    kernel: Callable,
-    forms: tuple[Form, ...],
-    static: tuple,
-    updated: int,
-    mode: Mode,
-    capacity: int,
-    chunk: int,
-    device: Any,
-) -> Program:
-    """The first `updated` arguments are replaced by the first results, in the lanes that are computed."""
-    call = View.of(kernel, forms, static)
-    while True:
-        key = (call, updated, mode, capacity, chunk)
-        code = executable(key, device, lambda key=key: _lower(*key, device))  # type: ignore[misc]
-        excess = code.scratch_bytes / scratch_budget(device)
-        if mode is not Mode.CHOSEN or chunk == 1 or excess <= 1:
-            break
-        chunk = max(chunk >> int(excess).bit_length(), 1)
-    results, is_tuple = code.description
-    return Program(code.run, tuple(Packed.of(*result, True) for result in results), is_tuple)
+def program(kernel: Callable, forms: tuple[Form, ...], static: tuple, shape: Shape, device: Any) -> Program:
+    return Program(View.of(kernel, forms, static), shape, device)
 
 
-def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, device: Any) -> tuple[Lowered, tuple]:
+def _lower(call: View, shape: Shape, device: Any) -> tuple[Lowered, tuple]:
+    updated, mode, capacity, chunk = shape
     description: list = []
     per_lane = [slot.per_lane for slot in call.slots]
 
@@ -76,8 +83,8 @@ def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, devi
         return [jnp.where(where[:, None], table, arrays[i] if i < updated else 0) for i, table in enumerate(tables)]
 
     def chosen(*arguments: Array) -> list[Array]:
-        """`order` lists the chosen lanes, filled up with the last of them, and ends with their number."""
-        *arrays, order = arguments
+        """`listed` has the chosen lanes, filled up with the last of them, and ends with their number."""
+        *arrays, listed = arguments
 
         def gathered(arrays: list[Array], lanes: Array) -> list[Array]:
             pairs = zip(arrays, per_lane, strict=True)
@@ -85,7 +92,7 @@ def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, devi
             return [lax.optimization_barrier(a.at[lanes].get(**_IN_BOUNDS)) if own else a for a, own in pairs]
 
         def one_chunk(index: Array, tables: list[Array]) -> list[Array]:
-            lanes = lax.dynamic_slice_in_dim(order, index * chunk, chunk)
+            lanes = lax.dynamic_slice_in_dim(listed, index * chunk, chunk)
             rows = on_chunk(*gathered([*tables[:updated], *arrays[updated:]], lanes))
             return [table.at[lanes].set(new, **_IN_BOUNDS) for table, new in zip(tables, rows, strict=True)]
 
@@ -93,7 +100,7 @@ def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, devi
         on_chunk = jax.jit(with_lanes_last(one_lane, per_lane, chunk) if lanes_last else some_lanes(chunk), inline=True)
         shapes = [jax.ShapeDtypeStruct((chunk,) * slot.per_lane + slot.shape, slot.dtype) for slot in call.slots]
         fresh = [jnp.zeros((capacity, *rows.shape[1:]), rows.dtype) for rows in on_chunk.eval_shape(*shapes)[updated:]]
-        return lax.fori_loop(0, -(-order[-1] // chunk), one_chunk, [*arrays[:updated], *fresh])
+        return lax.fori_loop(0, -(-listed[-1] // chunk), one_chunk, [*arrays[:updated], *fresh])
 
     lead = () if mode is Mode.ALONE else (capacity,)
     shapes = [(lead * slot.per_lane + slot.shape, slot.dtype) for slot in call.slots]
@@ -103,11 +110,9 @@ def _lower(call: View, updated: int, mode: Mode, capacity: int, chunk: int, devi
         Mode.CHOSEN: (chosen, [((capacity + 1,), jnp.int32)]),
     }[mode]
     run.__name__ = getattr(call.function, "__name__", "kernel")
-    place = SingleDeviceSharding(device)
     donated = range(updated if mode is Mode.CHOSEN else 0)
-    with own_settings():
-        arguments = [jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes + choice]
-        lowered = jax.jit(run, out_shardings=place, donate_argnums=tuple(donated)).lower(*arguments)
+    with own_settings(), jax.default_device(device):
+        lowered = jax.jit(run, donate_argnums=tuple(donated)).lower(*starmap(jax.ShapeDtypeStruct, shapes + choice))
     return lowered, tuple(description)
 
 

@@ -49,7 +49,8 @@ class Notes(NamedTuple):
     def with_row(self, row: Any, needed: Array, *entry: Array) -> "Notes":
         chosen = needed & (jnp.arange(len(self.values)) == row)
         pairs = zip(self[:3], entry, strict=True)
-        return Notes(*(jnp.where(chosen.reshape(-1, *[1] * new.ndim), new, old) for old, new in pairs), self.gains)
+        z, values, curvatures = (jnp.where(chosen.reshape(-1, *[1] * new.ndim), new, old) for old, new in pairs)
+        return Notes(z, values, curvatures, self.gains)
 
 
 class Run(NamedTuple):

@@ -49,7 +49,7 @@ class Grid(NamedTuple):
     rough: Any
     """Whether the columns have kinks or steps in these parameters."""
 
-    def place(self, unit: Array) -> Array:
+    def place(self, unit: Any) -> Array:
         """From the unit cube, in which candidates are even, to the values or their logarithms."""
         position = unit * _BINS
         index = jnp.minimum(position.astype(int), _BINS - 1)
@@ -150,7 +150,7 @@ def _measure(problem: Problem, given: Array, grid: Grid, *, family: int) -> _Pil
         candidate = members.candidate(model, problem.inputs.terms, like, values, 0, from_axis(placed, logs))
         return jnp.where(problem.present, candidate, 0)
 
-    def at(pilot: tuple[Array, ...]) -> tuple[Array, Array]:
+    def at(pilot: tuple) -> tuple[Array, Array]:
         placed, share, widths = pilot
         here, along = jax.linearize(lambda p: columns(p, share), placed)
         slopes = jax.vmap(along)(jnp.eye(dimensions, dtype=like.dtype))
@@ -167,8 +167,8 @@ def _measure(problem: Problem, given: Array, grid: Grid, *, family: int) -> _Pil
     pilots, _, widths = _pilots(grid)
     points = once((grid.place(pilots[:, :-1]), pilots[:, -1], widths))
     batch = 2 ** int(np.log2(max(1, min(_PILOTS, _PILOT_POINTS // len(like)))))
-    found = jax.vmap(at)(points) if batch == _PILOTS else lax.map(at, points, batch_size=batch)
-    return _Pilots(*found, jnp.array(len(like), like.dtype))
+    products, bends = jax.vmap(at)(points) if batch == _PILOTS else lax.map(at, points, batch_size=batch)
+    return _Pilots(products, bends, jnp.array(len(like), like.dtype))
 
 
 def _speeds(products: Array, width: int, known: bool) -> Array:
@@ -189,7 +189,7 @@ def _refine(grid: Grid, model: BoundModel, found: _Pilots, *, family: int) -> tu
     (low, high), known = _bounds(model, members), members.known(model)
     _, bins, widths = _pilots(grid)
     # The floor keeps an even cover where the derivative says nothing.
-    speeds = _speeds(found.products, len(known), known.all())
+    speeds = _speeds(found.products, len(known), bool(known.all()))
     cells = once(jnp.hypot(speeds * widths / ANGLE, _FEWEST_CELLS * widths / (high - low)))
     density = jnp.prod(cells, axis=1)
     member = bins[..., None] == np.arange(_BINS)

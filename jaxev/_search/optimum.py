@@ -72,7 +72,7 @@ def refine(job: Job, natural: Held[Array], survey: Survey, max_steps: Any, metho
         return _searched(job.gaussian(tuned), start, natural, survey, method, fresh=False)
 
     def one_round(turn: Any, best: Held[Optimum], running: Flags) -> tuple[Held[Optimum], Flags]:
-        trial = attempt(lanes.when(turn > 0, search_again, natural, best))
+        trial = attempt(lanes.when(turn > 0, search_again, natural, best, usual=True))
         return lanes.call(_better, job.outline, best, trial, turn, pooled=bool(method.shared)), running & (turn == 0)
 
     blank = lanes.call(_blank_optimum, objective_of(job, None, None).blank, job.outline, natural)  # type: ignore[arg-type]
@@ -90,8 +90,8 @@ def frame(job: Job, natural: Held[Array], method: Method, *, placed: bool = True
 
 def restart(job: Job, optimum: Held[Optimum]) -> tuple[Start, Held[Array]]:
     """A start at an optimum, and its natural values."""
-    *start, natural = job.lanes.call(_restart, job.outline, optimum)
-    return Start(*start), natural
+    space, z, active, natural = job.lanes.call(_restart, job.outline, optimum)
+    return Start(space, z, active), natural
 
 
 def _searched(job: Job, start: Start, natural: Held[Array], survey: Survey, method: Method, *, fresh: bool) -> Array:

@@ -58,7 +58,7 @@ def search(
             return _visit(cost_of(state.active), state.going.z, state.course, grids[family], family, bins, where)
 
         where = state.needs.scans[family]
-        return state._replace(course=lanes.when(where, scan, state.course, state))
+        return state._replace(course=lanes.when(where, scan, state.course, state, usual=True))
 
     def check_openings(state: _State) -> Held[Array]:
         arguments = job.problem, space, state.course
@@ -71,20 +71,20 @@ def search(
         if course.restarts(job.model, fresh):
             unused = lanes.when(state.needs.check, check_openings, unused, state)
 
-        (progress, z, careful), lagging = state.going, state.needs.descent
-        deciding = running & ~lagging
-        held = state.course, progress, z, state.active
-        *held, wishes = lanes.update(course.decide, held, job.outline, space, grids[0], unused, where=deciding)
+        lagging = state.needs.descent
+        held = state.course, state.going.progress, state.going.z, state.active
+        decided = lanes.update(course.decide, held, job.outline, space, grids[0], unused, where=running & ~lagging)
+        onward, progress, z, active, wishes = decided
         needs = lanes.read(wishes)
         descending = lagging | needs.descent
-        going = Going(held[1], held[2], careful & lagging)
-        going, lagging = go_on(cost_of(held[3]), going, RULES, descending, STRAGGLERS)
-        return _State(held[0], going, held[3], unused, needs._replace(descent=lagging)), descending | needs.anything
+        going = Going(progress, z, state.going.careful & lagging)
+        going, lagging = go_on(cost_of(active), going, RULES, descending, STRAGGLERS)
+        return _State(onward, going, active, unused, needs._replace(descent=lagging)), descending | needs.anything
 
-    *held, unused = lanes.call(course.begin, job.outline, start, fresh=fresh, bins=bins)
+    first, progress, z, active, unused = lanes.call(course.begin, job.outline, start, fresh=fresh, bins=bins)
     nowhere = enabled & ~enabled
     needs = Needs([enabled] + [nowhere] * (len(grids) - 1), nowhere, nowhere)
-    state = _State(held[0], Going(held[1], held[2], nowhere), held[3], unused, needs)
+    state = _State(first, Going(progress, z, nowhere), active, unused, needs)
     return lanes.view(_found, lanes.repeat(one_round, state, enabled)[0].course)
 
 

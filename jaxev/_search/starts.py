@@ -34,7 +34,7 @@ class Seeds(NamedTuple):
     floor: Array
 
 
-def seed_variances(problem: Problem, natural: Array, active: Array | None) -> Seeds:
+def seed_variances(problem: Problem, natural: Array, active: np.ndarray | None) -> Seeds:
     """Starts for the variances from a pilot fit under vague priors, with a unit and a floor for each."""
     model, layout, dtype = problem.model, problem.model.layout, problem.y.dtype
     unit, floor = jnp.ones_like(natural), jnp.zeros_like(natural)

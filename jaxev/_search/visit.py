@@ -25,7 +25,9 @@ _UNUSED = 0.5
 """An opening is unused if the placed columns leave this share of its sum of squares."""
 
 
-def fit_others(outline: Problem, space: Space, course: Course, measured: Measured, *, family: int) -> tuple[Others, Array]:
+def fit_others(
+    outline: Problem, space: Space, course: Course, measured: Measured, *, family: int
+) -> tuple[Others, Array]:
     """Also returns whether what was measured has lost too many digits."""
     model, run = outline.model, course.run
     active = run.placement.active & ~visited_columns(model, run)

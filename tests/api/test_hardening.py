@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxev import Free, Model, Status, Term, cost, fit, terms
-from jaxev._runtime import compilation
+from jaxev._runtime import executables
 from jaxev.priors import Gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxev.FitWarning")
@@ -96,7 +96,7 @@ def test_the_code_of_old_models_is_freed():
     fit(Model(Term(first)), np.arange(3), [1, 2, 4])
     held = weakref.ref(first)
     del first
-    for frequency in range(1, compilation.KEPT + 1):
+    for frequency in range(1, executables.KEPT + 1):
         fresh(frequency)
     gc.collect()
     assert held() is None

@@ -51,14 +51,52 @@ def test_several_devices_give_the_same_results(tmp_path, on_one_device):
     np.testing.assert_allclose(np.load(tmp_path / "found.npy"), on_one_device, rtol=1e-12)
 
 
+PLACES = """
+import jax, numpy as np, jaxev
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxev._runtime import batches
+
+x = np.linspace(0, 1, 11)
+y = np.random.default_rng(0).normal(size=(2000, 11)).astype(np.float32)
+expected = y @ np.linalg.pinv(np.vander(x, 2, increasing=True)).T
+blocks, made = [], batches.HostLanes
+batches.HostLanes = lambda *given: blocks.append((given[2].id, given[1])) or made(*given)
+
+def shares(y):
+    blocks.clear()
+    result = jaxev.fit(jaxev.Model(jaxev.terms.polynomial(1)), x, y)
+    counts = np.bincount(*zip(*blocks), minlength=4).tolist()
+    np.testing.assert_allclose(result.theta, expected, atol=1e-12)
+    np.testing.assert_allclose(result.predict([0]).mean, expected[:, :1], atol=1e-12)
+    return counts
+
+assert min(shares(y)) >= 250, blocks
+shares(jax.device_put(y, jax.devices()[2]))
+with jax.default_device(jax.devices()[3]):
+    assert shares(y) == [0, 0, 0, 2000]
+mesh = jax.make_mesh((4,), ("rows",))
+with jax.set_mesh(mesh):
+    shares(jax.device_put(y, NamedSharding(mesh, PartitionSpec("rows"))))
+"""
+
+
+def test_a_batch_is_shared_among_the_devices_wherever_its_arrays_lie():
+    finish(start(PLACES, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu"))
+
+
 def test_two_processes_give_the_same_results(tmp_path, on_one_device):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
     arguments = f"{address!r}, 2, int(sys.argv[2]), coordinator_bind_address={address!r}"
     join = f"import jax; jax.distributed.initialize({arguments})"
     differing = "\ntry: run(200, seed=jax.process_index())\nexcept ValueError as error: print(error)"
+    alone = """
+both = jaxev.fit(model, np.arange(9), np.exp(-np.arange(9) / np.array([[2], [3], [4]])))
+if jax.process_index() == 0:
+    np.testing.assert_allclose(both.predict([1]).mean[:, 0], np.exp(-1 / np.array([2, 3, 4])))
+"""
     processes = [
-        start(join + STUDY + SAVE + differing, tmp_path / f"{i}.npy", i, JAX_PLATFORMS="cpu") for i in range(2)
+        start(join + STUDY + SAVE + alone + differing, tmp_path / f"{i}.npy", i, JAX_PLATFORMS="cpu") for i in range(2)
     ]
     for i, process in enumerate(processes):
         assert "the same call" in finish(process)
