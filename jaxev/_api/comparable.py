@@ -21,6 +21,7 @@ from jaxev._model.problem import Problem
 from jaxev._model.program import contents
 from jaxev._model.term import Model, Term
 from jaxev._model.tracing import Traced
+from jaxev._runtime.precision import concretely
 from jaxev.kernels.marginal import times
 
 
@@ -128,7 +129,7 @@ def _same_columns(pair: dict[Any, Integration], terms: dict[Any, list[int]]) -> 
     blocks = [[one.model.blocks[i] for i in terms[name]] for name, one in pair.items()]
     if len({sum(b.prior.flat for b in own) for own in blocks}) > 1 or any(b.moves for own in blocks for b in own):
         return False
-    with jax.enable_x64(True):
+    with concretely():
         data = {name: one.data[np.arange(1)] for name, one in pair.items()}
         first, second = (for_each(_flat_columns, data[name], None, tuple(terms[name]))[0] for name in pair)
     scale = np.linalg.norm(first, axis=0)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxev._api.fit import fit, step_limit
@@ -23,6 +22,7 @@ from jaxev._model.term import Model
 from jaxev._optimize.method import Method
 from jaxev._results.fit import Fit
 from jaxev._runtime.extras import optional
+from jaxev._runtime.precision import concretely
 from jaxev._runtime.progress import waiting
 
 _POINTS, _REACH = 161, 8
@@ -112,11 +112,11 @@ def curve(
         >>> curve(Model(terms.constant()), None, [1, 3, 2, 5], {"sigma": [1, 2, 3]}).cost.round(2)
         array([7.82, 6.62, 7.23])
     """
-    with jax.enable_x64(True):
+    with concretely():
         if prepare(model, x, y, Purpose(), with_starts=False).shape:
             raise ValueError(f"a curve is for one data set, so y must have shape (N,), not {np.shape(y)}")
     best, names = fit(model, x, y, yerr=yerr, criterion=criterion), [grids] if isinstance(grids, str) else list(grids)
-    with jax.enable_x64(True):
+    with concretely():
         init = {
             name: value
             for name, value in best.params.items()

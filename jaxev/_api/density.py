@@ -19,7 +19,7 @@ from jaxev._io.storable import Storable
 from jaxev._model.problem import Problem
 from jaxev._model.term import Model
 from jaxev._runtime.compilation import compiled
-from jaxev._runtime.precision import as_dtype, in_precision
+from jaxev._runtime.precision import as_dtype, concretely, in_precision
 from jaxev._runtime.progress import waiting
 
 _INSIDE = 1e-6
@@ -47,7 +47,7 @@ class LogDensity(Storable):
         return self._call(_natural, self.initial, self._data)
 
     def __call__(self, position: Any) -> Any:
-        with jax.enable_x64(True):
+        with concretely():
             data = self._data.runnable(with_arrays=False)
         return self._call(_log_density, position, data)
 
@@ -66,7 +66,7 @@ def log_density(model: Model, x: Any, y: Any, *, yerr: Any = None, criterion: st
     data = integration.data
     if data.shape:
         raise ValueError("log_density is for one data set, so y must have shape (N,)")
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with concretely(), np.errstate(all="ignore"):
         batch = Posteriors(data)
         mode, typical, volume = batch.modes(0)[0].positions[0], batch.widths[0], np.zeros(())
         if integration.model.has_poles:

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxev._batch.stages import lanes
@@ -25,6 +24,7 @@ from jaxev._model.term import Model, whole
 from jaxev._results.messages import data_message, summary, warn_of_failures
 from jaxev._results.types import Flags, Floats, Statuses, Words
 from jaxev._runtime.memory import require_memory
+from jaxev._runtime.precision import concretely
 from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.status import Cause, Status, count_statuses
 
@@ -199,18 +199,18 @@ class Integration:
 
     def __init__(self, model: Model, x: Any, y: Any, criterion: str, **options: Any):
         purpose = Purpose(Criterion.named(criterion, integrating=True))
-        with jax.enable_x64(True):
+        with concretely():
             self.data = prepare(model, x, y, purpose, **options).concrete("evidence")
         if not self.model.has_curvature:
             raise ValueError(f"{self.model.layout.size} free parameters are too many to integrate over; use fit")
-        self.lanes = lanes(self.model, self.data.binding.rows, 1024, fewest=2)
+        self.lanes = lanes(self.model, self.data.binding.rows, 1024, fewest=2, wide=True)
 
     @classmethod
     def of_draws(cls, data: Data, natural: np.ndarray, seeds: np.ndarray, log_value: np.ndarray) -> "Integration":
         """All that a prediction needs of one that has run, which is what a stored result holds."""
         made = cls.__new__(cls)
         made.data, made.outcome = data, Outcome(log_value, None, None, None, None, natural, seeds)
-        made.lanes = lanes(made.model, data.binding.rows, 1024, fewest=2)
+        made.lanes = lanes(made.model, data.binding.rows, 1024, fewest=2, wide=True)
         return made
 
     @property
@@ -234,7 +234,7 @@ class Integration:
                 f"draws must not be above {_MOST_KEPT:,}: take more in several calls, with different seeds"
             )
         data = self.data
-        with jax.enable_x64(True):
+        with concretely():
             outcome, tempered = marginalise(data, seed, budget)
         moved = data.origins.log_det(self.model, np.ones((data.total, self.model.layout.size)))
         self.outcome = outcome._replace(log_value=outcome.log_value + moved)

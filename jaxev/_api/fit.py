@@ -3,8 +3,6 @@
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-import jax
-
 from jaxev._batch.fitting import run_fit
 from jaxev._io.data import Data
 from jaxev._io.intake import prepare
@@ -16,7 +14,7 @@ from jaxev._model.term import Model, whole
 from jaxev._optimize.method import Method
 from jaxev._results.fit import Fit
 from jaxev._results.messages import warn_of_failures
-from jaxev._runtime.precision import float_type
+from jaxev._runtime.precision import concretely, float_type
 from jaxev._runtime.progress import Progress, progress_bar, waiting
 from jaxev._uncertainty.estimate import Estimate
 
@@ -94,7 +92,7 @@ def estimate_all(
     names = () if isinstance(shared, bool) else (shared,) if isinstance(shared, str) else tuple(shared)
     criterion = "restricted" if criterion is None else criterion
     purpose = Purpose(Criterion.named(criterion), concentrate="sigma" not in names, order=1, dtype=float_type(dtype))
-    with jax.enable_x64(True):
+    with concretely():
         data = prepare(model, x, y, purpose, **options).concrete("fit", purpose.dtype)
         bound = data.binding.model
         names = _shared(bound, names, shared is True)

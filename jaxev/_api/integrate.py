@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxev._api.evidence import TOLERANCE, Evidence, budget_of
@@ -17,6 +16,7 @@ from jaxev._model.part import as_leaf
 from jaxev._model.term import Term, whole
 from jaxev._model.tracing import Source, Traced
 from jaxev._results.messages import warn_of_failures
+from jaxev._runtime.precision import concretely
 from jaxev._runtime.progress import waiting
 
 
@@ -37,7 +37,7 @@ def integrate(
     names = Names({}, integrating=True)
     term = Term(log_likelihood).replace(params={k: as_leaf(v, k) for k, v in params.items()}, keywords=tuple(params))
     function = names.refer(term, "", ())
-    with jax.enable_x64(True):
+    with concretely():
         layout, low, high = names.layout(np.float64)
         if not layout.size:
             raise ValueError("there is nothing to integrate over: give at least one parameter as Free(...)")

@@ -24,6 +24,7 @@ from jaxev._results.report import origin_notes
 from jaxev._results.types import Flags, Floats, Params, Statuses
 from jaxev._runtime.extras import optional
 from jaxev._runtime.memory import require_memory
+from jaxev._runtime.precision import concretely
 from jaxev._runtime.progress import waiting
 from jaxev._uncertainty.predictive import Request
 from jaxev._uncertainty.status import Status
@@ -134,7 +135,7 @@ def sample(
     )
     outcome, shape, bound = integration.outcome, integration.data.shape, integration.model
     data = integration.data.with_own(state=(outcome.natural, outcome.seeds, outcome.log_value))
-    with jax.enable_x64(True):
+    with concretely():
         params, theta = for_each(_complete, data, np.int64(seed), integration.lanes)
     usable = np.broadcast_to((outcome.status == Status.OK)[:, None], params.shape[:2])
     origins = data.origins.keeping_overflows(bound, params, usable)
@@ -157,7 +158,7 @@ def _complete(problem: Problem, arrays: Arrays, seed: Array, lanes: int) -> tupl
 
 def average_prediction(integration: Integration, x: Any, noise: bool, yerr: Any, batched_x: bool | None) -> Prediction:
     outcome = integration.outcome
-    with jax.enable_x64(True):
+    with concretely():
         data = integration.data.runnable(with_arrays=True)
         rows, common, own = new_points(data, x, noise, yerr, batched_x)
         purpose = f"Averaging {outcome.seeds.shape[1]:,} draws at {rows:,} points"

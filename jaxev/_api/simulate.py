@@ -19,7 +19,7 @@ from jaxev._runtime.batches import map_batch
 from jaxev._runtime.compilation import compiled
 from jaxev._runtime.hardware import chunk_size
 from jaxev._runtime.memory import require_memory
-from jaxev._runtime.precision import as_dtype
+from jaxev._runtime.precision import as_dtype, concretely
 from jaxev._runtime.progress import waiting
 from jaxev._search.ordering import ordering
 from jaxev._uncertainty.simulation import Truth, cramer_rao, draw_data
@@ -54,7 +54,7 @@ class Simulator:
     """A model at its true values."""
 
     def __init__(self, model: Model, x: Any, truth: dict[str, Any], seed: int, yerr: Any):
-        with jax.enable_x64(True):
+        with concretely():
             binding = bind(model, x, None, Purpose(concentrate=False, weighted=yerr is not None))
             self.model, self.rows, self.seed = binding.model, binding.rows, np.int64(whole(seed, "seed"))
             check_memory(self.model, self.rows, whole=True)
@@ -92,14 +92,14 @@ class Simulator:
             8.0 * len(trials) * (self.rows + 1), f"Simulating {len(trials):,} × {self.rows:,} points", remedy
         )
         elements = self.rows * (1 + self.model.noise.dense_matrices)
-        chunk = 4 * chunk_size(max(len(trials), 2), self.rows, elements)
+        chunk = 4 * chunk_size(max(len(trials), 2), self.rows, elements, wide=True)
         numbers = np.arange(trials.start, trials.stop, dtype=np.uint32)
-        with jax.enable_x64(True):
+        with concretely():
             return map_batch(_draw, (*self.common, self.seed), numbers, self.rows, chunk=chunk, divided=True)
 
     def truth_and_bound(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """By name, with the components in the order in which fits report them."""
-        with jax.enable_x64(True):
+        with concretely():
             found = jax.tree.map(np.asarray, compiled(_truth_and_bound, (*self.common, np.zeros(self.rows))))
         truth, bound = found
         stated = self.model.stated(truth.params)

@@ -65,7 +65,8 @@ class Batch:
         # Data sets without gaps can share a factorisation, if their columns are the same.
         fixed = total > 1 and not self.model.layout.basis.any() and self.model.size > _FEW_COLUMNS
         same_columns = (self.together or fixed) and self.reduced is None
-        self.promises = {"complete": same_columns and not data.has_gaps, "finite_x": _is_finite(data.common.inputs)}
+        self.complete = same_columns and not data.has_gaps
+        self.finite_x = self.reduced is None and _is_finite(data.common.inputs)
         self.plan = Plan.whole(data.total) if self.together else self._plan(total, same_columns)
 
     def run(
@@ -107,8 +108,8 @@ class Batch:
     def _plan(self, total: int, same_columns: bool) -> Plan:
         model, data = self.model, self.data
         rows = data.binding.rows if self.reduced is None else self.reduced.vectors.shape[-1]
-        chunk = chunk_of(model, rows, total, 8 if same_columns else 2, scanning=same_columns)
-        scan_chunk = chunk_of(model, rows, total, scanning=True) if families(model) else chunk
+        chunk = chunk_of(model, rows, total, 8 if same_columns else 2, wide=same_columns)
+        scan_chunk = chunk_of(model, rows, total, wide=True) if families(model) else chunk
         if data.common.inputs is None:
             scan_chunk = own_scan_chunk(scan_chunk)
         state = _STATE_COPIES * (model.size + model.layout.size * model.has_curvature) ** 2 + 32 * model.layout.size
@@ -138,7 +139,11 @@ class Batch:
             lanes.common((self.model, common._replace(start=None))),
             lanes.members(members._replace(start=None, grids=None)),
         )
-        return lanes.view(_problem_of, *arrays, **self.promises)
+        problem = lanes.view(_problem_of, *arrays, complete=self.complete, finite_x=self.finite_x)
+        if not jax.tree.leaves(members.inputs):
+            return problem
+        # Each data set has its own x, whose gaps are better filled once than in every kernel.
+        return lanes.view(_with_filled_x, problem, lanes.call(_filled_x, problem))
 
 
 def _starts(lanes: HostLanes, common: Arrays, members: Arrays) -> Held[Array]:
@@ -152,6 +157,15 @@ def _listed(*grids: Grid) -> list[Grid]:
 def _problem_of(common: tuple[BoundModel, Arrays], member: Arrays, **promises: bool) -> Problem:
     model, arrays = common
     return arrays.merge(member).problem(model, **promises)
+
+
+def _filled_x(problem: Problem) -> list:
+    return [jax.tree.leaves(problem.inputs), problem.flaw]
+
+
+def _with_filled_x(problem: Problem, filled: list) -> Problem:
+    leaves, flaw = filled
+    return problem._replace(inputs=jax.tree.unflatten(jax.tree.structure(problem.inputs), leaves), flaw=flaw)
 
 
 def _is_finite(inputs: Any) -> bool:

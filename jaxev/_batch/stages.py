@@ -26,11 +26,11 @@ def _on_problem(common: tuple, member: Arrays, static: tuple) -> Any:
     return fn(arrays.problem(model), arrays, extra, own_static)
 
 
-def lanes(model: BoundModel, rows: int, total: int, fewest: int = 8, *, scanning: bool = False) -> int:
+def lanes(model: BoundModel, rows: int, total: int, fewest: int = 8, *, wide: bool = False) -> int:
     """How many data sets of this model run at once."""
     width = model.size + min(model.slope_count, 4 * model.size + 64) + 1
     elements = (rows + width) * width + model.noise.dense_matrices * rows**2
-    return chunk_size(total, rows, elements, fewest, scanning=scanning)
+    return chunk_size(total, rows, elements, fewest, wide=wide)
 
 
 def numbers_of_each(batched: Any) -> int:

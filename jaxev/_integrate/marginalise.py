@@ -82,7 +82,7 @@ class Posteriors:
         self.data = data
         self.model = model = data.binding.model
         self.axes = Axes(model.layout, np.asarray(model.low), np.asarray(model.high), None)
-        self.integrand = Integrand(model, lanes(model, data.binding.rows, sys.maxsize, fewest=2))
+        self.integrand = Integrand(model, lanes(model, data.binding.rows, sys.maxsize, fewest=2, wide=True))
         self.optima: Any
         self.optima, grids = find_optima(data) if model.layout.size else (None, ())
         self.widths = np.zeros((data.total, model.layout.size))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxev._model.missing import masked
 from jaxev._model.tables import Selector, column_names, is_table, pick
+from jaxev._runtime.hardware import devices
 
 Encoder = Callable[[Any], Any]
 """Turns the whole of x into the numbers that one term or noise model reads."""
@@ -23,11 +24,12 @@ _OBJECT_KINDS = {"U": (str, bytes), "M": (date, np.datetime64), "m": (timedelta,
 
 
 def numeric(value: Any, name: str) -> Any:
-    """A floating-point array with NaN for what is missing. JAX arrays stay on their device."""
+    """A floating-point array with NaN for what is missing. JAX arrays stay on the first device, if there."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return np.asarray(value, np.float64)
     if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, np.floating):
-        return value
+        is_elsewhere = not isinstance(value, jax.core.Tracer) and value.devices() != {devices()[0]}
+        return np.asarray(value, np.float64) if is_elsewhere else value
     if isinstance(value, jax.core.Tracer) and value.dtype.kind != "c":
         return value.astype(float)
     try:

@@ -153,7 +153,7 @@ def record(fn: Callable[..., Any], arguments: Sequence[jax.ShapeDtypeStruct]) ->
     def trace() -> tuple[Program, tuple]:
         captured: list = []
         # JAX remembers the traces of a function that it has seen, so it is given a new one. Nothing is compiled.
-        with jax.log_compiles(False):
+        with jax.log_compiles(False), jax.default_matmul_precision("highest"):
             return Program(jax.make_jaxpr(lambda *values: fn(*values))(*arguments), captured), tuple(captured)
 
     program, captured = trace()

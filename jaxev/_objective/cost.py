@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxev._model.bound import BoundModel
 from jaxev._model.noise import White
 from jaxev._model.part import Values
 from jaxev._model.problem import Problem, System
@@ -62,6 +63,11 @@ def integrate_out(problem: Problem, values: Values, system: System | None = None
         return Marginal(cost, full, variance, full, full.log_det + correction)
     cost, solution, variance = _over_g(problem, values, System(columns, y, shift), priors, null, full, score, key)
     return Marginal(cost, solution, variance, full, null.log_det + correction)
+
+
+def root_width(model: BoundModel) -> int:
+    """The columns of a solution's `root`. Under a g-prior alone it joins two solutions' roots and their difference."""
+    return 2 * model.size + 1 if any(model.g_blocks) and not model.has_gaussian else model.size
 
 
 def neg_log_at(problem: Problem, values: Values, rss: Array, log_det: Array) -> tuple[Array, Array]:

@@ -29,9 +29,10 @@ class Linear(NamedTuple):
     """This data set's own, whatever becomes of the point's value."""
 
     @classmethod
-    def blank(cls, z: Array, columns: int, basis: int) -> "Linear":
+    def blank(cls, z: Array, columns: int, root_width: int, basis: int) -> "Linear":
         zero, no = jnp.zeros((), z.dtype), jnp.array(False)
-        mean, root, sensitivity = (jnp.zeros((*rows, columns), z.dtype) for rows in [(), (columns,), (basis,)])
+        shapes = (columns,), (columns, root_width), (basis, columns)
+        mean, root, sensitivity = (jnp.zeros(shape, z.dtype) for shape in shapes)
         return cls(mean, root, sensitivity, zero, jnp.zeros_like(z), no, mean, no, zero)
 
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem
+from jaxev._objective.cost import root_width
 from jaxev._objective.general import general
 from jaxev._objective.job import Job, Summary
 from jaxev._objective.point import Linear, Point, Trial, blank_point
@@ -69,7 +70,8 @@ class General(_OfModel):
     """Reverse-mode differentiation of the cost, in all parameters."""
 
     def at(self, z: Held[Array], where: Flags, careful: Flags) -> Held[Trial]:
-        return self.lanes.call(_general_trial, self.job.problem, self.space, z, where=where, pooled=self.pooled)
+        point = self.lanes.call(_general_point, self.job.problem, self.space, z, where=where, pooled=self.pooled)
+        return self.lanes.view(Trial, point, accurate=True)
 
 
 class Projected(_OfModel):
@@ -124,11 +126,12 @@ def _blank_of(outline: Problem) -> Evaluate:
 
 def _blank(model: BoundModel, z: Array) -> Point:
     basis = model.layout.basis.sum() if model.has_curvature else 0
-    return blank_point(z, Linear.blank(z, model.size, basis), has_curvature=model.has_curvature)
+    linear = Linear.blank(z, model.size, root_width(model), basis)
+    return blank_point(z, linear, has_curvature=model.has_curvature)
 
 
-def _general_trial(problem: Problem, space: Space, z: Array, *, pooled: bool) -> Trial:
-    return Trial(Pool.of(problem, pooled).total(general(problem, space, z)), True)
+def _general_point(problem: Problem, space: Space, z: Array, *, pooled: bool) -> Point:
+    return Pool.of(problem, pooled).total(general(problem, space, z))
 
 
 def _measure_stably(_: Measured, *arguments: Any) -> tuple[Measured]:

@@ -255,6 +255,7 @@ def _value_function(objective: Objective) -> Callable[[Box], Callable[[Array], A
             inside = (point.z == primals[0]) & box.free(point.z, point.gradient)
             return point.value, jnp.sum(jnp.where(inside, point.gradient, 0) * tangents[0])
 
-        return value
+        # In 64-bit mode optax's line searches take double-precision steps, whatever the parameters' type.
+        return lambda z: value(z.astype(box.lower.dtype))
 
     return within

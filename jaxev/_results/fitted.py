@@ -10,6 +10,7 @@ from jaxev._io.data import Data
 from jaxev._model.reader import Inputs
 from jaxev._results.prediction import model_at, predict_inputs
 from jaxev._runtime.batches import map_batch
+from jaxev._runtime.precision import concretely
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.predictive import Request
 from jaxev.kernels.posterior import Prediction
@@ -25,7 +26,7 @@ class Fitted(NamedTuple):
 
     @classmethod
     def at_data(cls, data: Data, estimate: Estimate) -> "Fitted":
-        with jax.enable_x64(True):
+        with concretely():
             data = data.runnable(with_arrays=True)
         inputs = data.common.inputs or jax.tree.map(lambda leaf: leaf[0], data.batched.inputs)
         return cls(data, estimate, inputs, data.binding.rows)
@@ -57,7 +58,7 @@ class Fitted(NamedTuple):
         model = self.data.binding.model
         if model.noise.link != "identity" or not model.size:
             return []
-        with jax.enable_x64(True):
+        with concretely():
             model = model_at(model, self.estimate.params, self.inputs, None, noise=False)
             columns = map_batch(_columns, (model, self.inputs.terms), self.estimate.params, self.rows)[0]
         weighted, labels = self.estimate.theta[0][:, None] * columns, np.array(self.data.column_labels)

@@ -1,6 +1,5 @@
 """Confidence intervals, from the estimates and their standard errors. Ends have the shape (2, data sets, entries)."""
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -10,6 +9,7 @@ from jaxev._io.origins import Origins
 from jaxev._model.bound import BoundModel
 from jaxev._model.layout import Role
 from jaxev._model.problem import Problem
+from jaxev._runtime.precision import concretely
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.satterthwaite import satterthwaite_dof
 from jaxev._uncertainty.status import Status
@@ -57,7 +57,7 @@ def _satterthwaite(data: Data, estimate: Estimate) -> np.ndarray:
         covariance = estimate.params_cov[:, others][:, :, others] * stretch[:, None] * stretch[:, :, None]
     covariance = np.nan_to_num(covariance, posinf=0, neginf=0)
     shifts = {term: np.broadcast_to(shift, data.total) for term, shift in data.origins.shifts.items()}
-    with jax.enable_x64(True):
+    with concretely():
         data = data.runnable(with_arrays=True).with_own(state=(squares, covariance, estimate.theta, shifts))
         chunk = lanes(model, data.binding.rows, max(data.total, 2), fewest=2)
         # `together` keeps it in this process, since the others of `jax.distributed` may not ask for intervals.

@@ -16,7 +16,7 @@ from jaxev._model.term import whole
 from jaxev._runtime.batches import map_batch
 from jaxev._runtime.hardware import chunk_size
 from jaxev._runtime.memory import require_memory
-from jaxev._runtime.precision import as_dtype
+from jaxev._runtime.precision import as_dtype, concretely
 from jaxev._uncertainty.estimate import Estimate
 from jaxev._uncertainty.predictive import Request, predictive
 from jaxev.kernels.posterior import Prediction
@@ -34,7 +34,7 @@ def predict(
     batched_x: bool | None,
 ) -> Prediction:
     conditioned = data.binding.model.noise.correlated
-    with jax.enable_x64(True):
+    with concretely():
         data = data.runnable(with_arrays=conditioned)
         rows, common, own = new_points(data, x, noise, yerr, batched_x)
     return predict_inputs(data, estimate, common, own, Request(rows, noise, full_cov, given), conditioned)
@@ -48,11 +48,11 @@ def predict_inputs(
     fitted = ((model, data.common), data.batched) if conditioned else (None, None)
     elements = rows * (model.size + model.layout.size + 1 + rows * request.full_cov)
     elements += conditioned * data.binding.rows * max(data.binding.rows, 256)
-    chunk = chunk_size(data.total, max(rows, 1), max(elements, 1))
+    chunk = chunk_size(data.total, max(rows, 1), max(elements, 1), wide=True)
     needed = 8.0 * (3 * elements + 2 * data.total * rows * (1 + rows * request.full_cov))
     remedy = "Predict at fewer points, or for fewer data sets, at a time" + ", or without full_cov" * request.full_cov
     require_memory(needed, f"A prediction at {rows:,} points for {data.total:,} data sets", remedy + ".")
-    with jax.enable_x64(True):
+    with concretely():
         arguments = model_at(model, estimate.params, common, own[0], request.noise), common, fitted[0]
         result = map_batch(_predict_one, arguments, (estimate, *own, fitted[1]), request, chunk=chunk)
     return Prediction(*jax.tree.map(lambda leaf: leaf.reshape(data.shape + leaf.shape[1:]), result))

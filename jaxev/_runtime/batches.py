@@ -13,6 +13,7 @@ import numpy as np
 from jaxev._runtime.forms import Packed
 from jaxev._runtime.hardware import Plan, cores, devices, on_cpu
 from jaxev._runtime.host import HostLanes, Rehearsal, StoppedError
+from jaxev._runtime.precision import concretely
 from jaxev._runtime.processes import across_processes
 from jaxev._runtime.progress import Progress
 
@@ -50,7 +51,7 @@ def over_batch(
             lanes = HostLanes(plan, count, device, stopped)
             if rehearsed:
                 lanes.before_waiting = [lambda: algorithm(Rehearsal(plan, count, device, stopped), members)]
-            with jax.enable_x64(True), jax.set_mesh(None):
+            with concretely():
                 result = algorithm(lanes, members)
             table = lanes.table(result)[: lanes.count]
             with lock:

@@ -11,8 +11,10 @@ _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-"""The kernels are plain loops, which LLVM's higher levels make slower to compile and no faster to run."""
+"""The kernels are plain loops, which LLVM's higher levels make slower to compile and no faster to run. They are also
+too short to gain from running side by side."""
 
 _LOOKED_UP, _FOUND = "/jax/compilation_cache/compile_requests_use_cache", "/jax/compilation_cache/cache_hits"
 """The events that JAX reports of its own cache on disk."""

@@ -6,6 +6,7 @@ A form is a value's structure, shapes and types. Equal forms are one object, so 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, islice
 from threading import Lock
 from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakValueDictionary
@@ -20,6 +21,9 @@ Shape = tuple[tuple[int, ...], np.dtype]
 
 _FUSED_PIECES = 8
 """XLA fuses a concatenation of this many with what computes them. In a longer one each piece is a kernel."""
+
+_SHORT = 256
+"""A longer piece is not worth the second copy that this takes."""
 
 
 class Slot(NamedTuple):
@@ -88,10 +92,18 @@ def pack(tree: Any) -> tuple[Array, tuple[PyTreeDef, tuple[Shape, ...]]]:
     dtype = _row_type(shapes)
     pieces = [jnp.ravel(leaf).astype(dtype) for leaf in leaves if jnp.size(leaf)]
     if len(pieces) > _FUSED_PIECES:
-        groups = (pieces[i : i + _FUSED_PIECES] for i in range(0, len(pieces), _FUSED_PIECES))
-        pieces = [lax.optimization_barrier(jnp.concatenate(group)) for group in groups]
+        pieces = [piece for is_short, run in groupby(pieces, _is_short) for piece in (_fused(run) if is_short else run)]
     row = jnp.concatenate(pieces) if pieces else jnp.zeros(0, dtype)
     return row, (structure, shapes)
+
+
+def _is_short(piece: Array) -> bool:
+    return len(piece) <= _SHORT
+
+
+def _fused(pieces: Iterator[Array]) -> Iterator[Array]:
+    while group := list(islice(pieces, _FUSED_PIECES)):
+        yield lax.optimization_barrier(jnp.concatenate(group))
 
 
 def _row_type(leaves: Sequence[Shape]) -> np.dtype:

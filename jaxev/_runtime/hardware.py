@@ -41,11 +41,15 @@ DRAWS_OF_A_CALL = 2048
 STRAGGLERS = 0.2
 """The share of a search's descents that may lag, and go on beside the next ones."""
 
-_CPU_CHUNK, _CPU_SCAN_CHUNK, _CPU_OWN_SCAN_CHUNK = 32, 64, 4
+_CPU_CHUNK = 16
+"""In a larger one, XLA shares each sum among threads, which the other blocks keep busy."""
+_CPU_SMALL_CHUNK, _CPU_SCAN_CHUNK, _CPU_OWN_SCAN_CHUNK = 32, 64, 4
 _CPU_POINTS, _CPU_ELEMENTS = 2**14, 2**22
 """The most points, and the most numbers, of a chunk."""
 _CPU_CAPACITIES, _CPU_BLOCK_ELEMENTS = (1024, 256, 64, 16, 4), 2**21
 """There are few capacities, so that data sets of many lengths share the kernels that do not read their points."""
+_CPU_LARGE_CAPACITY = 4096
+"""A block waits for its slowest data set, so a large batch takes fewer and larger ones."""
 _CPU_STATE = 2**16
 """The most numbers of a chunk that does not read the points."""
 _CPU_SCRATCH = 2**29
@@ -90,22 +94,23 @@ class Plan(NamedTuple):
             return cls(capacity, chunk, min(capacity, _ACCELERATOR_CHUNK), scan_chunk)
         if total == 1:
             return cls(1, 1, 1, 1)
-        fitting = (size for size in _CPU_CAPACITIES if size * max(held, state) <= _CPU_BLOCK_ELEMENTS)
+        sizes = (_CPU_LARGE_CAPACITY,) * (total >= 2 * cores() * _CPU_LARGE_CAPACITY) + _CPU_CAPACITIES
+        fitting = (size for size in sizes if size * max(held, state) <= _CPU_BLOCK_ELEMENTS)
         capacity = max(next(fitting, 1), chunk, scan_chunk)
-        small_chunk = min(capacity, _CPU_CHUNK, _power_of_two(_CPU_STATE // (state + 1)))
+        small_chunk = min(capacity, _CPU_SMALL_CHUNK, _power_of_two(_CPU_STATE // (state + 1)))
         return cls(capacity, chunk, small_chunk, scan_chunk)
 
 
-def chunk_size(total: int, points: int, elements: int, fewest: int = 8, *, scanning: bool = False) -> int:
+def chunk_size(total: int, points: int, elements: int, fewest: int = 8, *, wide: bool = False) -> int:
     """How many data sets run at once, given each one's points and the numbers that it holds meanwhile.
 
     On a CPU this does not depend on the size of the batch, beyond telling one from several, so that neither compiled
     code nor rounding does. Long data sets overflow the cache, but `fewest` of them still run at once, if memory allows,
-    for the work that they share. So do more of them while `scanning`, as they share the candidates.
+    for the work that they share. A `wide` chunk is for kernels that share more, as a scan does its candidates.
     """
     if not on_cpu():
         return _power_of_two(min(_ACCELERATOR_CHUNK, _ACCELERATOR_ELEMENTS // elements, _share(total)))
-    most = _CPU_SCAN_CHUNK if scanning else _CPU_CHUNK
+    most = _CPU_SCAN_CHUNK if wide else _CPU_CHUNK
     return _power_of_two(min(most, max(_CPU_POINTS // points, fewest), _CPU_ELEMENTS // elements)) if total > 1 else 1
 
 

@@ -25,7 +25,7 @@ class StoppedError(Exception):
 
 
 class HostLanes(Lanes):
-    """One block of a batch, on one device. Flags are NumPy arrays. Use it in 64-bit mode."""
+    """One block of a batch, on one device. Flags are NumPy arrays. Use it under `precision.concretely`."""
 
     def __init__(self, plan: Plan, count: int, device: Any, stopped: Event | None = None):
         """`count` of the plan's `capacity` lanes are in use."""

@@ -1,7 +1,7 @@
 """Float64 whatever JAX's flag says, unless the caller asks for less."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -24,6 +24,14 @@ def own_settings() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
     ):
+        yield
+
+
+@contextmanager
+def concretely() -> Iterator[None]:
+    """Around work on concrete arrays: in 64-bit mode, and outside any mesh, as jaxev shares out its own batches."""
+    outside_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    with outside_mesh, jax.enable_x64(True), own_settings():
         yield
 
 

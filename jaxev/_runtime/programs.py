@@ -15,7 +15,6 @@ from jaxev._runtime.executables import KEPT, order
 from jaxev._runtime.forms import Form, Packed, View, pack
 from jaxev._runtime.hardware import VECTOR_LANES, scratch_budget
 from jaxev._runtime.lanes import AXIS
-from jaxev._runtime.precision import own_settings
 from jaxev._runtime.vectorise import with_lanes_last
 
 
@@ -41,6 +40,7 @@ class Program:
         self._order = order((call, shape), device, lambda: _lower(call, shape, device))
         results, self.is_tuple = self._order.description
         self.results = tuple(Packed.of(*result, True) for result in results)
+        assert self.results[: shape.updated] == call.forms[: shape.updated], "a kernel must keep its state's form"
 
     @property
     def is_ready(self) -> bool:
@@ -111,7 +111,7 @@ def _lower(call: View, shape: Shape, device: Any) -> tuple[Lowered, tuple]:
     }[mode]
     run.__name__ = getattr(call.function, "__name__", "kernel")
     donated = range(updated if mode is Mode.CHOSEN else 0)
-    with own_settings(), jax.default_device(device):
+    with jax.default_device(device):
         lowered = jax.jit(run, donate_argnums=tuple(donated)).lower(*starmap(jax.ShapeDtypeStruct, shapes + choice))
     return lowered, tuple(description)
 

@@ -69,7 +69,7 @@ def search(
             state = visit(state, family)
         unused = state.unused
         if course.restarts(job.model, fresh):
-            unused = lanes.when(state.needs.check, check_openings, unused, state)
+            unused = lanes.when(state.needs.check, check_openings, unused, state, usual=True)
 
         lagging = state.needs.descent
         held = state.course, state.going.progress, state.going.z, state.active

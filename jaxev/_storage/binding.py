@@ -18,6 +18,7 @@ from jaxev._model.free import Free
 from jaxev._model.prior import Prior
 from jaxev._model.reader import Inputs, Reader
 from jaxev._model.term import Model
+from jaxev._runtime.precision import concretely
 from jaxev._storage.description import CUSTOM, PARTS, Node, entries, nodes
 from jaxev._storage.document import Absent
 
@@ -29,7 +30,7 @@ def rebind(description: Node, one: Inputs, rows: int, dtype: Any, weighted: bool
     terms = tuple(term for term, _ in met)
     criterion = Criterion.named(description["criterion"], description["integrating"])
     purpose = Purpose(criterion, concentrate=description["concentrated"], order=1, dtype=dtype, weighted=weighted)
-    with jax.enable_x64(True):
+    with concretely():
         inputs = one if with_code else one._replace(noise=None)
         model, _ = settle(terms, noise, inputs, rows, purpose, description["starts"])
     found = entries(model), model.concentrated, [block.width for block in model.blocks]

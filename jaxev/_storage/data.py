@@ -14,6 +14,7 @@ from jaxev._io.stored import StoredRows
 from jaxev._model.binding import Binding
 from jaxev._model.reader import Inputs
 from jaxev._model.term import Model
+from jaxev._runtime.precision import concretely
 from jaxev._storage.binding import rebind, shapes_of
 from jaxev._storage.description import Node, describe, nodes
 from jaxev._storage.document import Absent, is_plain
@@ -94,7 +95,7 @@ def _check(data: Data, params: np.ndarray) -> Node | None:
     inputs = inputs if data.common.inputs else jax.tree.map(lambda leaf: leaf[0], inputs)
     check = {"params": np.nan_to_num(params[chosen[0]], nan=1).astype(data.batched.y.dtype), "x": inputs._asdict()}
     try:
-        with jax.enable_x64(True):
+        with concretely():
             binding = data.runnable(with_arrays=False).binding
     except RuntimeError:
         # The methods of a user's class have changed already, so what they gave is not known, and nothing can match.

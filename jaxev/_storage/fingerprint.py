@@ -19,7 +19,7 @@ from jaxev._model.part import Part, Values
 from jaxev._model.reader import Inputs
 from jaxev._model.tracing import Traced
 from jaxev._runtime.compilation import compiled
-from jaxev._runtime.precision import as_dtype
+from jaxev._runtime.precision import as_dtype, concretely
 
 _FREQUENCIES = np.array([0.0, 0.1, 1.0, 2.0])
 """A vector is summed against cosines of these, in radians an entry."""
@@ -44,7 +44,7 @@ def fingerprint(
             calls[f"prior/{index}"] = _of_prior, block.prior, like[:0]
     if _has_code(model.noise):
         calls["noise"] = _of_noise, model.noise, inputs.noise, like, like + 0.5 if weighted else None
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with concretely():
         values = model.reported_values(jnp.asarray(params))
         found = {name: compiled(fn, as_dtype((values, *rest), params.dtype)) for name, (fn, *rest) in calls.items()}
         for parameter in model.layout.parameters:

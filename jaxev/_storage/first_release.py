@@ -10,8 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
-
+from jaxev._runtime.precision import concretely
 from jaxev._storage.code import GuardedUnpickler, public_object
 from jaxev._storage.results import RESULTS
 from jaxev._uncertainty.status import Status
@@ -116,7 +115,7 @@ class _Unpickler(GuardedUnpickler):
 
 def unpickle(stream: bytes, restore: Callable[..., Any]) -> Any:
     """Any pickle, with the results of release a2c7506 as stand-ins. Later ones are passed to `restore`."""
-    with jax.enable_x64(True):  # JAX's arrays would otherwise come back in float32.
+    with concretely():  # JAX's arrays would otherwise come back in float32.
         try:
             return _Unpickler(stream, True, restore).load()
         except Exception:  # The user's code is missing, fails, or was compiled by another Python.

@@ -22,6 +22,7 @@ from jaxev._model.bound import BoundModel
 from jaxev._results.fit import Fit
 from jaxev._results.intervals import with_satterthwaite
 from jaxev._results.tally import Tally
+from jaxev._runtime.precision import concretely
 from jaxev._storage.data import data_state, restore_data
 from jaxev._storage.description import Node
 from jaxev._uncertainty.estimate import Estimate
@@ -142,7 +143,7 @@ def _evidence(state: Node, model: Any) -> Evidence:
 
 def _reported(model: BoundModel, tuned: np.ndarray) -> np.ndarray:
     """The entries as users see them, with any σ in closed form at 1, for each row of tuned ones."""
-    with jax.enable_x64(True):
+    with concretely():
         entries = np.asarray(jax.vmap(model.layout.reported)(jnp.asarray(tuned)))
     return np.pad(entries, [(0, 0), (0, model.concentrated)], constant_values=1)
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxev._model.binding import meet
 from jaxev._model.functions import is_users
 from jaxev._model.term import Model
+from jaxev._runtime.precision import concretely
 from jaxev._storage.description import Describer, Node, nodes
 from jaxev._storage.document import is_plain
 
@@ -41,7 +42,7 @@ def _as_fitted(model: Model, seen: Node | None) -> tuple[list, list]:
     if seen is None:
         met = [part.meet(None) if is_users(part) else (part, None) for part in parts]
         return [part for part, _ in met], [encoder for _, encoder in met]
-    with jax.enable_x64(True):
+    with concretely():
         terms, noise, reader, _ = meet(model, seen["x"], seen["batch"], seen["used"])
     pairs = zip(parts, [*terms, noise], strict=True)
     return [met if is_users(part) else part for part, met in pairs], [*reader.terms, reader.noise]

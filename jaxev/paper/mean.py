@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxev import Free, Model, cost_terms, fit, integrate, neg_log_area, terms
+from jaxev._runtime.precision import concretely
 
 Y = np.array([-2.0, 2.0])
 ONES = np.ones((2, 1))
@@ -38,7 +39,7 @@ class Widening(NamedTuple):
 def widening_gaussian(scales: Any) -> Widening:
     """§5.4.4: Z falls to zero and not to S, while the fitting term and the Bayes factor converge."""
     scales = np.asarray(scales, float)
-    with jax.enable_x64(True):
+    with concretely():
         each = jax.vmap(lambda scale, sigma: cost_terms(ONES, Y, sigma, scale**2, PRIOR_MEAN), (0, None))
         narrow, wide = (np.array(each(scales, sigma)) for sigma in (1.0, 4.0))
     areas = -neg_log_area(ONES, Y, 1), -neg_log_area(ONES, Y, 4)
