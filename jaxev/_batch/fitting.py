@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxev._batch.jobs import Batch, Block
+from jaxev._batch.jobs import Batch, Work
 from jaxev._batch.streaming import reduce, streams
 from jaxev._io.data import Data
 from jaxev._io.limits import check_results
@@ -28,7 +28,7 @@ def run_fit(
     return found._replace(cost=found.cost - data.origins.log_det(data.binding.model, found.params))
 
 
-def _fit(block: Block, max_steps: int, method: Method) -> Held[Estimate]:
+def _fit(block: Work, max_steps: int, method: Method) -> Held[Estimate]:
     job, lanes = block.job, block.job.lanes
     optimum = find_optimum(job, block.given, block.survey, lanes.common(np.int32(max_steps)), method)
     problem = job.problem if reads_points(job.model, method) else job.outline

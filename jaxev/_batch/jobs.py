@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxev._batch.stages import lanes as chunk_of
-from jaxev._batch.stages import numbers_of_each
 from jaxev._io.data import Arrays, Data
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Problem, Reduced
 from jaxev._objective.job import Job
-from jaxev._runtime.batches import over_batch
+from jaxev._runtime.batches import numbers_of_each, over_batch
 from jaxev._runtime.hardware import Plan, own_scan_chunk
 from jaxev._runtime.host import HostLanes
 from jaxev._runtime.lanes import Held
@@ -33,7 +32,9 @@ _FEW_COLUMNS = 8
 
 
 @dataclass(frozen=True)
-class Block:
+class Work:
+    """What an algorithm gets for one block."""
+
     job: Job
     whole: Held[Problem]
     """With its points, even if the job's has been reduced."""
@@ -70,7 +71,7 @@ class Batch:
         self.plan = Plan.whole(data.total) if self.together else self._plan(total, same_columns)
 
     def run(
-        self, algorithm: Callable[[Block], Any], progress: Progress | None = None, grids: Grids | None = None
+        self, algorithm: Callable[[Work], Any], progress: Progress | None = None, grids: Grids | None = None
     ) -> Any:
         """The held result that the algorithm returns for each block, stacked, in NumPy."""
         data = self.data
@@ -115,7 +116,7 @@ class Batch:
         state = _STATE_COPIES * (model.size + model.layout.size * model.has_curvature) ** 2 + 32 * model.layout.size
         return Plan.of(total, chunk, numbers_of_each(self.reduced or data.batched), state, scan_chunk)
 
-    def _block(self, lanes: HostLanes, members: Arrays, reduced: Reduced | None, grids: Grids | None) -> Block:
+    def _block(self, lanes: HostLanes, members: Arrays, reduced: Reduced | None, grids: Grids | None) -> Work:
         common, outline = self.data.common, lanes.common(self.outline)
         given = _starts(lanes, common, members)
         if reduced is None:
@@ -124,7 +125,7 @@ class Batch:
             problem = lanes.view(Problem.of_reduced, outline, lanes.members(reduced))
         job = Job.of(lanes, self.model, problem, outline, rows=self.data.binding.rows, pooled=self.together)
         if grids is None and members.grids is None:
-            return Block(job, problem, given, survey(lanes, self.model, problem, outline, given))
+            return Work(job, problem, given, survey(lanes, self.model, problem, outline, given))
         rough = np.zeros_like(lanes.everywhere)
         for grid in members.grids if grids is None else grids:
             rough[: lanes.count] |= grid.rough
@@ -132,7 +133,7 @@ class Batch:
             held = tuple(lanes.members(grid, has_data=False) for grid in members.grids)
         else:
             held = tuple(lanes.common(Grid(*(side[0] for side in grid))) for grid in grids)
-        return Block(job, problem, given, Survey(held, rough if rough.any() else None))
+        return Work(job, problem, given, Survey(held, rough if rough.any() else None))
 
     def _problem(self, lanes: HostLanes, common: Arrays, members: Arrays) -> Held[Problem]:
         arrays = (

@@ -1,10 +1,7 @@
 """One kernel over a batch of problems."""
 
-import math
 from collections.abc import Callable
 from typing import Any
-
-import jax
 
 from jaxev._io.data import Arrays, Data
 from jaxev._model.bound import BoundModel
@@ -31,7 +28,3 @@ def lanes(model: BoundModel, rows: int, total: int, fewest: int = 8, *, wide: bo
     width = model.size + min(model.slope_count, 4 * model.size + 64) + 1
     elements = (rows + width) * width + model.noise.dense_matrices * rows**2
     return chunk_size(total, rows, elements, fewest, wide=wide)
-
-
-def numbers_of_each(batched: Any) -> int:
-    return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(batched))

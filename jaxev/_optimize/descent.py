@@ -151,16 +151,18 @@ def _judge(progress: Progress, point: Point, rounding: Array, rules: Rules) -> t
     kept, slack = once((is_first | (value <= lowest + slack), slack))
     best = select(kept, point, last)
 
-    distances = Distances.at(best, box, basis)
     length = termination.step_length(best, point.z - last.z, box)
-    stalled = ~is_first & termination.is_short(length, tolerance, distances, fell=value < lowest - slack, kept=kept)
-    approaching = progress.approaching & ~(termination.is_in_basin(best, distances) | stalled)
     gradients, blocked = progress.result.gradients, progress.result.blocked
     if not rules.coarse:
         gradients, blocked = _note_surroundings(progress.result, point, ~is_first & termination.is_near(length), kept)
+
+    distances = Distances.at(best, gradients, box, basis)
+    stalled = ~is_first & termination.is_short(length, tolerance, distances, fell=value < lowest - slack, kept=kept)
+    approaching = progress.approaching & ~(termination.is_in_basin(best, distances) | stalled)
+    if not rules.coarse:
         # Short steps end a descent only at a stationary point: a user's optimiser may choose them, as in a warm-up.
         hopeless = (rules.optimizer is None) & termination.is_hopeless(best, length, distances)
-        stalled &= termination.is_stationary(best, gradients, box) | hopeless
+        stalled &= termination.is_stationary(best, distances.to_stationary) | hopeless
     approaching, stalled = once((approaching, stalled & ~progress.approaching))
 
     close = termination.is_close(best, distances, tolerance, falling=value < lowest)

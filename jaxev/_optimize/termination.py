@@ -46,27 +46,30 @@ _NEARBY = 0.1
 
 
 class Distances(NamedTuple):
-    """gᵀH⁻¹g over the coordinates that are free, for three gradients g."""
+    """gᵀH⁻¹g over the coordinates that are free, for four gradients g."""
 
     to_optimum: Array
     of_log_det: Array
     """For the log determinant's gradient, which grows without limit towards a pole."""
     to_basin: Array
     """For the rest of the gradient, in the basis coordinates."""
+    to_stationary: Array
+    """For the gradient nearest to zero among those met nearby: the sum of `remaining_step`."""
     uphill: Array
     """H⁻¹g for the whole gradient: Newton's step, reversed."""
 
     @classmethod
-    def at(cls, point: Point, box: Box, basis: np.ndarray | None) -> "Distances":
+    def at(cls, point: Point, gradients: Array, box: Box, basis: np.ndarray | None) -> "Distances":
         free = box.free(point.z, point.gradient)
-        rows = [point.gradient, point.log_det_gradient]
+        rows = [point.gradient, point.log_det_gradient, jnp.clip(0, *gradients)]
         if basis is not None:
             rest = (point.gradient - point.log_det_gradient) * basis
             rows.append(jnp.where(box.free(point.z, rest), rest, 0))
         table = jnp.where(free, jnp.stack(rows), 0)
         steps = table if point.curvature is None else solve_free(point.curvature, table, free)
         lengths = jnp.sum(table * steps, axis=1)
-        return cls(lengths[0], lengths[1], lengths[-1], steps[0])
+        to_stationary = jnp.where(jnp.any(_is_unbounded(point, table[2])), jnp.inf, lengths[2])
+        return cls(lengths[0], lengths[1], lengths[0 if basis is None else 3], to_stationary, steps[0])
 
     @property
     def is_steep(self) -> Array:
@@ -128,8 +131,14 @@ def remaining_step(point: Point, gradients: Array, box: Box) -> Array:
     if point.curvature is None:
         return gradient**2
     shares = gradient * solve_free(point.curvature, gradient[None], free)[0]
-    return jnp.where((diagonal(point.curvature) == 0) & (gradient != 0), jnp.inf, shares)
+    return jnp.where(_is_unbounded(point, gradient), jnp.inf, shares)
 
 
-def is_stationary(point: Point, gradients: Array, box: Box) -> Array:
-    return jnp.sum(remaining_step(point, gradients, box)) <= _STATIONARY**2 + (_ROUNDINGS * point.blur) ** 2
+def _is_unbounded(point: Point, gradient: Array) -> Array:
+    """Where there is a slope but no curvature, so that Newton's step has no end."""
+    return jnp.array(False) if point.curvature is None else (diagonal(point.curvature) == 0) & (gradient != 0)
+
+
+def is_stationary(point: Point, remaining: Array) -> Array:
+    """`remaining` is the sum of `remaining_step`."""
+    return remaining <= _STATIONARY**2 + (_ROUNDINGS * point.blur) ** 2

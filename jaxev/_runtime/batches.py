@@ -84,13 +84,17 @@ def map_batch(
     If it is `divided` among processes, all of them must make the call.
     """
     leaves = jax.tree.leaves(batched)
-    total, held = leaves[0].shape[0] if leaves else 1, sum(math.prod(leaf.shape[1:]) for leaf in leaves)
+    total, held = leaves[0].shape[0] if leaves else 1, numbers_of_each(batched)
     plan = Plan(1, 1, 1, 1) if chunk == 1 else Plan.of(max(total, 2), chunk, held)
 
     def algorithm(lanes: HostLanes, members: Any) -> Any:
         return lanes.call(_as_one_value, lanes.common(common), lanes.members(members), fn=fn, static=static)
 
     return over_batch(algorithm, batched, plan, divided=common if divided else None)[0]
+
+
+def numbers_of_each(batched: Any) -> int:
+    return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(batched))
 
 
 def _as_one_value(common: Any, member: Any, *, fn: Callable, static: Hashable) -> list:

@@ -1,6 +1,7 @@
 """Every threshold that follows from the hardware, and the sizes in which a batch is run.
 
-None changes a result by more than rounding. They were set by benchmarks on x86-64 CPUs and an H100.
+None changes a result by more than rounding. They were set by benchmarks on an x86-64 CPU. Those for
+accelerators follow from their memory, and have not been timed.
 """
 
 import os

@@ -171,9 +171,9 @@ def _of_convergence_and_bounds(problem: Problem, optimum: Optimum) -> list[_Find
     point = descent.point
     lower, upper = _on_bounds(problem, optimum)
     inner = box.holding(lower | upper, point.z)
-    # The optimiser's own verdict is not enough: it also stops where its steps have come to nothing.
-    unfinished = ~is_stationary(point, descent.gradients, inner) | (~descent.converged & ~jnp.any(lower | upper))
     remaining = remaining_step(point, descent.gradients, inner)
+    # The optimiser's own verdict is not enough: it also stops where its steps have come to nothing.
+    unfinished = ~is_stationary(point, jnp.sum(remaining)) | (~descent.converged & ~jnp.any(lower | upper))
     if model.level_bounds is not None:
         on_level = point.details.variance == model.level_bounds
         lower, upper = jnp.append(lower, on_level[0]), jnp.append(upper, on_level[1])

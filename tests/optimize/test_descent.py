@@ -26,6 +26,13 @@ def point_of(z, gradient, curvature, value=0.0):
     return point._replace(value=value, gradient=jnp.array(gradient, float), curvature=jnp.array(curvature, float))
 
 
+def is_stationary(point, gradients):
+    box = box_of([-1], [1])
+    remaining = Distances.at(point, gradients, box, None).to_stationary
+    assert_allclose(remaining, termination.remaining_step(point, gradients, box).sum())
+    return termination.is_stationary(point, remaining)
+
+
 def rosenbrock(z):
     def residuals(z):
         return jnp.array([10 * (z[1] - z[0] ** 2), 1 - z[0]])
@@ -48,7 +55,7 @@ def test_a_descent_ends_at_the_optimum_or_on_a_bound_or_when_its_steps_run_out()
 
 def test_distances_are_in_standard_errors_and_leave_out_a_coordinate_that_is_pressed_on_a_bound():
     point = point_of([0, 0], [2, 3], [[4, 1], [1, 9]])
-    inside, pressed = (Distances.at(point, box_of([-1, low], [1, 1]), None) for low in (-1, 0))
+    inside, pressed = (Distances.at(point, np.zeros((2, 2)), box_of([-1, low], [1, 1]), None) for low in (-1, 0))
     assert_allclose(inside.to_optimum, [2, 3] @ np.linalg.solve([[4, 1], [1, 9]], [2, 3]))
     assert_allclose(pressed.to_optimum, 2**2 / 4)
 
@@ -56,12 +63,12 @@ def test_distances_are_in_standard_errors_and_leave_out_a_coordinate_that_is_pre
 @pytest.mark.parametrize(("gradients", "stationary"), [([[-5], [4]], True), ([[1], [4]], False)])
 def test_a_kink_is_stationary_only_if_the_gradients_beside_it_enclose_zero(gradients, stationary):
     point = point_of([0], [4], [[1]])
-    assert termination.is_stationary(point, np.array(gradients, float), box_of([-1], [1])) == stationary
+    assert is_stationary(point, np.array(gradients, float)) == stationary
 
 
 def test_a_slope_without_curvature_is_never_stationary():
     point = point_of([0], [1e-9], [[0]])
-    assert not termination.is_stationary(point, np.full((2, 1), 1e-9), box_of([-1], [1]))
+    assert not is_stationary(point, np.full((2, 1), 1e-9))
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 30])
