@@ -22,7 +22,7 @@ def compiled(fn: Callable[..., Any], arguments: tuple) -> Any:
     """`jax.jit(fn)(*arguments)`. Outside a trace, its code is kept on disk."""
     leaves, structure = jax.tree.flatten(arguments)
     jitted = _jitted(fn, structure)
-    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+    if jax.config.jax_disable_jit or any(isinstance(leaf, jax.Array) for leaf in leaves):
         return jitted(leaves)
     leaves = list(map(np.asarray, leaves))
     key = fn, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)

@@ -31,7 +31,7 @@ def own_settings() -> Iterator[None]:
 def concretely() -> Iterator[None]:
     """Around work on concrete arrays: in 64-bit mode, and outside any mesh, as jaxev shares out its own batches."""
     outside_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
-    with outside_mesh, jax.enable_x64(True), own_settings():
+    with outside_mesh, jax.enable_x64(True), jax.disable_jit(False), own_settings():
         yield
 
 

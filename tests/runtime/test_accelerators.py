@@ -93,9 +93,9 @@ def test_single_precision_with_too_many_parameters_for_a_curvature():
     assert_allclose(result.params["weights"] * result.theta, np.linalg.lstsq(design, y)[0], atol=0.01)
 
 
-def test_strict_promotion():
+def test_strict_promotion_and_debugging_settings():
     x, y = X[:45], peaks(3)[:, :45]
-    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.disable_jit():
         result = fit(PEAK, x, y)
         band = result.predict(x).mean
     centres = result.params["center"][:, None]
