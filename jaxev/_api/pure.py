@@ -75,7 +75,8 @@ def cost(
     def compute(dtype: np.dtype) -> Array:
         purpose = Purpose(Criterion.named(criterion), concentrate="sigma" not in params, dtype=dtype)
         bound, arrays, origins = _one_data_set(model, x, y, purpose, yerr=yerr, with_starts=False)
-        return compiled(_cost, as_dtype((bound, arrays, origins, named_values(bound.layout, params, "params")), dtype))
+        values = named_values(bound.layout, params, "params")
+        return compiled(_cost, as_dtype((bound, arrays, origins, values), dtype), _captured(bound))
 
     return in_precision(compute, (model, params, x, y, yerr), dtype)
 
@@ -108,10 +109,15 @@ def tune(
         purpose = Purpose(Criterion.named(criterion), dtype=dtype)
         bound, arrays, origins = _one_data_set(model, x, y, purpose, yerr=yerr, init=init)
         steps = np.int32(step_limit(bound, Method(), max_steps))
-        return compiled(_tune, as_dtype((bound, arrays, origins, steps), dtype))
+        return compiled(_tune, as_dtype((bound, arrays, origins, steps), dtype), _captured(bound))
 
     tuned = in_precision(compute, (model, x, y, init, yerr), dtype)
     return tuned if is_traced(tuned.status) else tuned._replace(status=Status(int(tuned.status)))
+
+
+def _captured(model: BoundModel) -> list:
+    """What the methods of the user's own priors and likelihood have read."""
+    return [method.traced for method in model.methods]
 
 
 def _one_data_set(model: Model, x: Any, y: Any, purpose: Purpose, **options: Any) -> tuple[BoundModel, Arrays, dict]:

@@ -1,7 +1,7 @@
 """Linear algebra that stays fast under `vmap` on tiny matrices, where library calls do not."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import TypeVar
 
@@ -24,6 +24,14 @@ def epsilon(array: Array) -> float:
 def add(arrays: Iterable[Array]) -> Array:
     """A sum written out term by term, which XLA fuses with what is around it."""
     return reduce(operator.add, arrays)
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """By Horner's rule, written out. The constant comes first."""
+    total = jnp.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
 
 
 def symmetric(entry: Callable[[int, int], Array], size: int) -> Array:

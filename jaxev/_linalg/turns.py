@@ -10,17 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxev._linalg.small import once
+from jaxev._linalg.small import once, polynomial
 
 _TAYLOR = [(-1) ** k * (2 * math.pi) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 """Within a quarter of a turn, the first term left out is below 2e-18."""
 
 
 def _sine(turns: Array) -> Array:
-    square, total = turns * turns, jnp.zeros_like(turns)
-    for coefficient in reversed(_TAYLOR):
-        total = total * square + coefficient
-    return total * turns
+    return polynomial(_TAYLOR, turns * turns) * turns
 
 
 @jax.custom_jvp

@@ -17,7 +17,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, primitives
 
 from jaxev._linalg.guarded import guarded, quotient_slope
-from jaxev._linalg.turns import cos_sin
+from jaxev._linalg.radians import cos_sin
 from jaxev._runtime.hardware import on_cpu
 
 _ARITHMETIC = {"mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "cbrt"}
@@ -193,7 +193,7 @@ def _operation(step: Step) -> Callable:
     if name == "custom_jvp_call" and _is_elementwise(step.equation):
         return lambda *operands: [guarded(lambda *values: operation(*values)[0])(*operands)]
     if name in ("sin", "cos") and _shape_of(step.equation.outvars[0]).dtype == np.float64 and on_cpu():
-        return guarded(lambda angle: cos_sin(angle / (2 * np.pi))[name == "sin"])
+        return guarded(lambda angle: cos_sin(angle)[name == "sin"])
     if name not in _GUARDED or not jnp.issubdtype(_shape_of(step.equation.outvars[0]).dtype, jnp.inexact):
         return operation
     factors = {"mul": step.operands, "div": step.operands[1:]}.get(name, ())

@@ -16,6 +16,9 @@ from jaxev._objective.space import Space
 from jaxev.kernels.criteria import exact_rss, neg_log
 from jaxev.kernels.marginal import centred, prior_mean, under_priors
 
+_COARSE_ROUNDING, _ROUNDING_POWER = 0.005, 0.45
+"""The most that inner products may do to the search's cost; and to any other, as a power of the precision."""
+
 
 class Slopes(NamedTuple):
     """The derivatives of the columns. Each is of one column in one entry; the Jacobian of Φθ sums them."""
@@ -50,8 +53,14 @@ class Measured(NamedTuple):
     stable: Array
     """Whether it comes from the residuals themselves, not from inner products alone."""
 
-    def is_accurate(self, **needs: bool) -> Array:
-        return self.stable | is_accurate(self.projection, **needs)
+    def rounding(self, variance: Array) -> Array:
+        """What inner products may have done to the cost, in nats."""
+        return jnp.where(self.stable, 0, rss_rounding(self.projection) / variance)
+
+    def is_accurate(self, variance: Array, *, coarse: bool, log_det: bool = False) -> Array:
+        most = _COARSE_ROUNDING if coarse else epsilon(variance) ** _ROUNDING_POWER
+        keeps_cost = self.rounding(variance) <= most
+        return self.stable | (keeps_cost & is_accurate(self.projection, coarse=coarse, log_det=log_det))
 
 
 class Basin(NamedTuple):
@@ -137,8 +146,7 @@ def projected(outline: Problem, space: Space, measured: Measured, constant: Any,
     if coarse:
         factor = measured.projection.factor
         point = point._replace(details=Basin(theta, matmul(factor.T, factor)))
-    rounding = jnp.where(measured.stable, 0, rss_rounding(measured.projection) / variance)
-    return Trial(point, measured.is_accurate(coarse=coarse, log_det=penalised), rounding)
+    return Trial(point, measured.is_accurate(variance, coarse=coarse, log_det=penalised), measured.rounding(variance))
 
 
 def masked(columns: Any, active: Array | np.ndarray) -> list[Array]:

@@ -33,7 +33,7 @@ def fit_others(
     active = run.placement.active & ~visited_columns(model, run)
     theta, slot = run.placement.basin.theta, next_slot(model, run)[1]
     others = regress_on_others(families(model)[family], outline, space, measured, active, theta, slot)
-    return others, ~measured.is_accurate(coarse=True)
+    return others, ~measured.is_accurate(others.variance, coarse=True)
 
 
 def scan_candidates(

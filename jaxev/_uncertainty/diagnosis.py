@@ -77,9 +77,9 @@ def diagnose(problem: Problem, optimum: Optimum, variances: Array) -> Diagnosis:
     return Diagnosis(cause.astype(jnp.int32), jnp.argmax(scores).astype(jnp.int32))
 
 
-def require_error_bars(diagnosis: Diagnosis, variances: Array) -> Diagnosis:
-    """`variances` are those that are reported, of θ and the parameters."""
-    lost = jnp.append(~jnp.isfinite(variances), False)
+def require_error_bars(diagnosis: Diagnosis, variances: Array, uncertain: np.ndarray) -> Diagnosis:
+    """`variances` are those that are reported, of θ and the parameters. Where `uncertain`, zero is an underflow."""
+    lost = jnp.append(~jnp.isfinite(variances) | (uncertain & (variances == 0)), False)
     applies = (diagnosis.cause == Cause.REGULAR.value) & lost.any()
     return select(applies, Diagnosis(jnp.int32(Cause.ERROR_OVERFLOW), jnp.argmax(lost).astype(jnp.int32)), diagnosis)
 

@@ -134,7 +134,10 @@ def estimate(problem: Problem, optimum: Optimum, method: Method) -> Estimate:
     sources = jnp.concatenate([order.columns, model.size + order.entries, np.array([model.size + layout.size])])
     diagnosis = diagnosis._replace(culprit=jnp.argmax(sources == diagnosis.culprit).astype(jnp.int32))
     if not method.held:
-        diagnosis = require_error_bars(diagnosis, jnp.append(jnp.sum(numbers.root**2, axis=1), diagonal(params_cov)))
+        variances = jnp.append(jnp.sum(numbers.root**2, axis=1), diagonal(params_cov))
+        # Neither a flat coefficient nor a basis parameter is ever known exactly.
+        uncertain = np.concatenate([model.scale_free, layout.basis, np.ones(int(model.concentrated), bool)])
+        diagnosis = require_error_bars(diagnosis, variances, uncertain[: len(variances)])
     return numbers._replace(points=problem.points, status=diagnosis.status, **diagnosis._asdict())
 
 
@@ -162,11 +165,15 @@ def _reported_covariance(
         jacobian = jnp.concatenate([jacobian, linear.variance_slope[None] * linear.variance])
         order, no_effect = jnp.append(order, layout.size), jnp.append(no_effect, False)
         variances, scales = jnp.append(variances, linear.variance), np.append(scales, True)
+    # A variance's row is taken in units of its own size, since its square may be beyond the range of a float.
+    sizes = jnp.maximum(variances, jnp.max(jnp.abs(jacobian), axis=1, initial=0))
+    sizes = jnp.where(scales & (sizes > 0), sizes, 1)
+    jacobian /= sizes[:, None]
     reported = matmul(matmul(jacobian, covariance), jacobian.T)
     if problem.model.concentrated:
-        reported = reported.at[-1, -1].add(2 * linear.variance**2 / residual_dof)  # The variance of a χ².
+        reported = reported.at[-1, -1].add(2 * (linear.variance / sizes[-1]) ** 2 / residual_dof)  # As for a χ².
     # From variances to scales. Near zero, where the slope diverges, a scale's error is the root of its variance's.
-    slope = 1 / jnp.sqrt(jnp.maximum(4 * variances, jnp.sqrt(diagonal(reported))))
+    slope = jnp.sqrt(sizes / jnp.maximum(4 * variances / sizes, jnp.sqrt(diagonal(reported))))
     slope = jnp.where(scales, jnp.where(jnp.isfinite(slope), slope, 0), 1)
     reported = reported * slope[None] * slope[:, None]
     return jnp.where(jnp.diag(no_effect), jnp.inf, reported)[order][:, order]

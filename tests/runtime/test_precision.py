@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxev import Free, Model, cost, fit, neg_log_area, neg_log_evidence, terms, tune
+from jaxev import Free, Model, cost, extend, fit, neg_log_area, neg_log_evidence, terms, tune
 
 X = np.linspace(0, 5, 30)
 Y = 3 * np.exp(-X / 2) + 0.05 * np.random.default_rng(0).normal(size=30)
@@ -51,3 +51,40 @@ def test_an_explicit_float32_wins(flag):
         lifetime = jax.jit(lambda y: tune(DECAY, X, y, dtype=jnp.float32).params["lifetime"])(Y)
     assert value.dtype == lifetime.dtype == np.float32
     np.testing.assert_allclose([value, lifetime], expected, rtol=1e-4)
+
+
+def test_single_precision_keeps_the_cost_of_many_points():
+    x = np.linspace(0, 20, 200_000)
+    y = (3 + np.exp(-((x - 8) ** 2) / 13) + 0.29 * np.random.default_rng(0).normal(size=len(x))).astype(np.float32)
+    model = Model(terms.constant(), terms.gaussian_peaks(center=Free(init=7.9), fwhm=6.0))
+    result = fit(model, x, y, criterion="profile", dtype=np.float32)
+    design = np.column_stack([np.ones(len(x)), np.exp(-4 * np.log(2) * ((x - result.params["center"]) / 6) ** 2)])
+    rss = np.linalg.lstsq(design, y.astype(float))[1][0]
+    assert abs(result.cost - len(x) / 2 * (1 + np.log(2 * np.pi * rss / len(x)))) < 0.05
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 1e-9), (np.float32, 1e12), (np.float64, 1e-85)])
+def test_the_error_of_sigma_needs_no_fourth_power(dtype, unit):
+    y = unit * np.random.default_rng(0).normal(size=51)
+    result = fit(Model(terms.constant()), None, y, dtype=dtype)
+    assert result.ok
+    np.testing.assert_allclose(result.stderr["sigma"], np.std(y, ddof=1) / 10, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::jaxev.FitWarning")
+def test_an_error_bar_that_underflows_is_not_ok():
+    t = np.linspace(0, 5, 51)
+    y = np.exp(-t) + 0.01 * np.cos(7 * t**2)
+    model = Model(terms.decays(lifetime=Free(init=1e-18, log=True)))
+    assert "range of a float" in fit(model, 1e-18 * t, y, dtype=np.float32).message
+
+
+def test_a_gradient_in_what_a_priors_method_reads(x64):
+    def at(variance):
+        class Own(extend.Prior):
+            def block(self, values, dtype):
+                return extend.BlockPrior.gaussian(jnp.zeros(1, dtype), jnp.full(1, variance, dtype))
+
+        return cost(Model(terms.constant(prior=Own())), {"sigma": 1.0}, None, [3.0])
+
+    np.testing.assert_allclose(jax.grad(at)(2.0), (1 / 3 - 9 / 3**2) / 2)
