@@ -43,7 +43,7 @@ def isotropic():
 
 
 def ard():
-    for shape in [(100_000, 100), (1000, 300)]:
+    for shape in [(100_000, 100), (5000, 40), (1000, 300)]:
         # Its default threshold prunes by the size of θ, and so stops short of the optimum on many rows.
         against_sklearn("ARD", *regression(*shape, 0.2), priors.ARD(), ARDRegression(**NO_HYPERPRIORS), 2)
 

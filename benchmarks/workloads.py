@@ -71,6 +71,31 @@ def spectra():
         )
 
 
+def own_functions():
+    x, rng = np.linspace(0, 10, 333), np.random.default_rng(0)
+    cases = {
+        "three damped cosines": (lambda x, at: jnp.exp(-0.3 * x) * jnp.cos(at * x), [2.0, 5.0, 9.0]),
+        "six steps": (lambda x, at: jnp.tanh(4 * (x - at)), [1.5, 3, 4.5, 6, 7.5, 9]),
+    }
+    for name, (shape, places) in cases.items():
+
+        def residual(p, y, shape=shape):
+            places, heights = p.reshape(2, -1)
+            return heights @ shape(x, places[:, None]) - y
+
+        truth = np.array([places, np.ones(len(places))])
+        y = np.asarray(residual(truth, 0)) + 0.1 * rng.normal(size=(1024, len(x)))
+        starts = truth + rng.uniform(-0.08, 0.08, (1024, *truth.shape))
+        model, init = Model(Term(shape, count=len(places), at=Free(0, 10))), {"at": starts[:, 0]}
+        against_optimistix(
+            f"1024 fits of {name}, as your own function",
+            lambda model=model, y=y, init=init: jaxev.fit(model, x, y, init=init, criterion="profile"),
+            residual,
+            starts.reshape(1024, -1),
+            y,
+        )
+
+
 def light_curves():
     rng = np.random.default_rng(0)
     t, frequency = np.sort(rng.uniform(0, 100, (2048, 300))), rng.uniform(0.1, 2, 2048)
@@ -144,7 +169,7 @@ def single():
     report("100 small fits in a loop", race(contenders), lambda _, found: f"mean centre {np.mean(found):.5f}")
 
 
-JOBS = [image, image_with_empty_pixels, spectra, light_curves, columns, single]
+JOBS = [image, image_with_empty_pixels, spectra, own_functions, light_curves, columns, single]
 
 if __name__ == "__main__":
     main(JOBS)

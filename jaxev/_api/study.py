@@ -20,13 +20,11 @@ from jaxev._results.messages import warn_of_failures
 from jaxev._results.report import flag_overflows
 from jaxev._results.tally import Tally
 from jaxev._results.types import Floats
-from jaxev._runtime.hardware import on_cpu
+from jaxev._runtime.hardware import simulated_points
 from jaxev._runtime.memory import require_memory
 from jaxev._runtime.progress import progress_bar, waiting
 from jaxev._uncertainty.status import Status
 
-_BLOCK_POINTS = 2**23
-"""How much simulated data is held at once on a CPU."""
 _SUMMARIES = ("truth", "bias", "bias_error", "mse", "mse_error", "bound", "coverage", "coverage_error")
 
 
@@ -184,7 +182,7 @@ def study(
         raise ValueError("a study's trials are independent and have one x, so shared and batched_x do not apply")
     simulator = Simulator(model, x, truth, seed, fit_options.get("yerr"))
     truth, bound = simulator.truth_and_bound()
-    size = max(_BLOCK_POINTS * (1 if on_cpu() else 8) // simulator.rows, 2)
+    size = max(simulated_points() // simulator.rows, 2)
     if keep:
         each = 4 * (simulator.model.size + simulator.model.layout.size) + 1
         require_memory(8.0 * len(trials) * each, f"Keeping the estimates of {len(trials):,} trials", "Pass keep=False.")

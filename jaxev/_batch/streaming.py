@@ -15,17 +15,13 @@ from jaxev._linalg.tall import block_rows, shorten
 from jaxev._model.bound import BoundModel
 from jaxev._model.problem import Reduced
 from jaxev._runtime.batches import map_batch
-
-_CACHED = 2**20
-"""A design matrix with fewer entries than this is factored faster whole."""
-_HELD = 2**24
-"""A batch shares one factorisation instead, while the design matrix has fewer entries than this."""
+from jaxev._runtime.hardware import CACHED_DESIGN, HELD_DESIGN
 
 
 def streams(data: Data) -> bool:
     model, rows = data.binding.model, data.binding.rows
-    long = rows >= 4 * block_rows(model.size) and rows * (model.size + 4) >= _CACHED
-    worthwhile = data.total == 1 or (data.total and rows * model.size > _HELD)
+    long = rows >= 4 * block_rows(model.size) and rows * (model.size + 4) >= CACHED_DESIGN
+    worthwhile = data.total == 1 or (data.total and rows * model.size > HELD_DESIGN)
     return bool(model.has_fixed_design and model.pointwise and long and worthwhile)
 
 

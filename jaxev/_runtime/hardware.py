@@ -39,6 +39,12 @@ BLOCK_ELEMENTS = 2**18
 DRAWS_OF_A_CALL = 2048
 """The most points of one data set at which one call evaluates an integrand."""
 
+CACHED_DESIGN = 2**20
+"""A fixed design matrix with fewer entries than this is factored faster whole."""
+
+HELD_DESIGN = 2**24
+"""A batch shares one factorisation of a fixed design matrix, while that has fewer entries than this."""
+
 STRAGGLERS = 0.2
 """The share of a search's descents that may lag, and go on beside the next ones."""
 
@@ -118,6 +124,11 @@ def chunk_size(total: int, points: int, elements: int, fewest: int = 8, *, wide:
 def own_scan_chunk(chunk: int) -> int:
     """For data sets that each have candidates of their own, which fill a CPU's cache."""
     return min(chunk, _CPU_OWN_SCAN_CHUNK) if on_cpu() else chunk
+
+
+def simulated_points() -> int:
+    """How many points of simulated data a study holds at once."""
+    return 2**23 if on_cpu() else 2**26
 
 
 def devices() -> list[Any]:
