@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 jax.config.update("jax_enable_x64", True)
+os.environ["JAXEV_CACHE_DIR"] = ""  # So that a first call compiles.
 CORES = len(os.sched_getaffinity(0))
 RECORD = Path("jaxev-output/benchmarks.jsonl")
 
