@@ -95,7 +95,9 @@ class Simulator:
         chunk = 4 * chunk_size(max(len(trials), 2), self.rows, elements, wide=True)
         numbers = np.arange(trials.start, trials.stop, dtype=np.uint32)
         with concretely():
-            return map_batch(_draw, (*self.common, self.seed), numbers, self.rows, chunk=chunk, divided=True)
+            return map_batch(
+                _draw, (*self.common, self.seed), numbers, self.rows, chunk=chunk, divided=True, returned=self.rows
+            )
 
     def truth_and_bound(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """By name, with the components in the order in which fits report them."""

@@ -48,13 +48,16 @@ def predict_inputs(
     fitted = ((model, data.common), data.batched) if conditioned else (None, None)
     elements = rows * (model.size + model.layout.size + 1 + rows * request.full_cov)
     elements += conditioned * data.binding.rows * max(data.binding.rows, 256)
+    returned = rows * (rows if request.full_cov else 2)
     chunk = chunk_size(data.total, max(rows, 1), max(elements, 1), wide=True)
     needed = 8.0 * (3 * elements + 2 * data.total * rows * (1 + rows * request.full_cov))
     remedy = "Predict at fewer points, or for fewer data sets, at a time" + ", or without full_cov" * request.full_cov
     require_memory(needed, f"A prediction at {rows:,} points for {data.total:,} data sets", remedy + ".")
     with concretely():
         arguments = model_at(model, estimate.params, common, own[0], request.noise), common, fitted[0]
-        result = map_batch(_predict_one, arguments, (estimate, *own, fitted[1]), request, chunk=chunk)
+        result = map_batch(
+            _predict_one, arguments, (estimate, *own, fitted[1]), request, chunk=chunk, returned=returned
+        )
     return Prediction(*jax.tree.map(lambda leaf: leaf.reshape(data.shape + leaf.shape[1:]), result))
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxev._runtime.forms import Packed
-from jaxev._runtime.hardware import Plan, cores, devices, on_cpu
+from jaxev._runtime.hardware import RESULT_WEIGHT, Plan, cores, devices, on_cpu
 from jaxev._runtime.host import HostLanes, Rehearsal, StoppedError
 from jaxev._runtime.precision import concretely
 from jaxev._runtime.processes import across_processes
@@ -78,14 +78,16 @@ def map_batch(
     chunk: int = 1,
     *,
     divided: bool = False,
+    returned: int = 0,
 ) -> Any:
     """The one kernel `fn(common, member, static)` for each member of a batch, `chunk` of them in a `vmap`.
 
-    If it is `divided` among processes, all of them must make the call.
+    If it is `divided` among processes, all of them must make the call. `returned` is about how many numbers a
+    member's result has, if they are many: a block's results are allocated whole, however few lanes are in use.
     """
     leaves = jax.tree.leaves(batched)
     total, held = leaves[0].shape[0] if leaves else 1, numbers_of_each(batched)
-    plan = Plan(1, 1, 1, 1) if chunk == 1 else Plan.of(max(total, 2), chunk, held)
+    plan = Plan(1, 1, 1, 1) if chunk == 1 else Plan.of(max(total, 2), chunk, max(held, RESULT_WEIGHT * returned))
 
     def algorithm(lanes: HostLanes, members: Any) -> Any:
         return lanes.call(_as_one_value, lanes.common(common), lanes.members(members), fn=fn, static=static)

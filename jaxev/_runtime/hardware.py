@@ -45,6 +45,9 @@ CACHED_DESIGN = 2**20
 HELD_DESIGN = 2**24
 """A batch shares one factorisation of a fixed design matrix, while that has fewer entries than this."""
 
+RESULT_WEIGHT = 16
+"""A block's results are kept this many times smaller than its data may be, so that they stay in cache."""
+
 STRAGGLERS = 0.2
 """The share of a search's descents that may lag, and go on beside the next ones."""
 
