@@ -14,7 +14,7 @@ TRUTH = {"center": [-4, 6], "theta": [2, -5], "sigma": 0.5**0.5}
 
 
 def trials():
-    jaxev.study(BUMPS, X, TRUTH, trials=1000)
+    jaxev.study(BUMPS, X, TRUTH, trials=10**5)  # A large batch has code of its own.
     print("\nA study of Gaussian bumps from bounds alone, warm")
     for count in (10**5, 10**6):
         print(f"  {count:>9,} trials: {once(lambda count=count: jaxev.study(BUMPS, X, TRUTH, trials=count))[0]:.2f} s")
