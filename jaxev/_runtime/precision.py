@@ -30,9 +30,13 @@ def own_settings() -> Iterator[None]:
 @contextmanager
 def concretely() -> Iterator[None]:
     """Around work on concrete arrays: in 64-bit mode, and outside any mesh, as jaxev shares out its own batches."""
-    outside_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    outside_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(_no_mesh())
     with outside_mesh, jax.enable_x64(True), jax.disable_jit(False), own_settings():
         yield
+
+
+def _no_mesh() -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.empty((), object), ())
 
 
 def is_traced(tree: Any) -> bool:

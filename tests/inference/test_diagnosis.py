@@ -102,8 +102,10 @@ def test_a_free_prior_scale_makes_up_for_the_length_of_its_column():
     assert_allclose(
         [far.params["lifetime"], far.stderr["lifetime"]], [near.params["lifetime"], near.stderr["lifetime"]], rtol=1e-4
     )
-    with pytest.warns(FitWarning, match="range of a float"):
-        fit(model, T + 400, DECAY)
+    # Here the scale's fourth power is beyond the range of a float.
+    farther = fit(model, T + 400, DECAY)
+    assert_allclose(farther.params["lifetime"], near.params["lifetime"], rtol=1e-4)
+    assert_allclose(farther.stderr["lifetime"], near.stderr["lifetime"], rtol=1e-3)
 
 
 def test_an_integral_is_not_cut_off_by_an_underflow():
